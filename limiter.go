@@ -1,0 +1,178 @@
+package main
+
+import (
+	"container/heap"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A limiter counts calls per key in fixed windows, each opened by its key's
+// first call. It never tracks more than capacity keys.
+type limiter[K comparable] struct {
+	seed      maphash.Seed // secret, so that nobody can aim keys at one shard
+	epoch     time.Time    // windows are measured from it, on the monotonic clock
+	shards    []limiterShard[K]
+	spare     atomic.Int64 // capacity left, beyond the one place that each shard keeps
+	evictions atomic.Int64
+}
+
+type limiterShard[K comparable] struct {
+	mu      sync.Mutex
+	windows map[K]*window[K]
+	byState [windowStates]windowHeap[K]
+}
+
+// A windowState orders eviction: the more a key would gain from it, the later it goes.
+type windowState uint8
+
+const (
+	windowOpen windowState = iota
+	windowSpent
+	windowBlocked
+	windowStates
+)
+
+type window[K comparable] struct {
+	key   K
+	ends  time.Duration
+	count int64
+	index int32
+	state windowState
+}
+
+// A rate allows so many calls in a window.
+type rate struct {
+	calls  int64
+	window time.Duration
+}
+
+// An allowance is the limiter's whole answer.
+type allowance struct {
+	allowed  bool
+	used     int64
+	resetsIn time.Duration
+}
+
+// refused is false for the zero allowance, which stands for no limit.
+func (a allowance) refused() bool { return !a.allowed && a.used > 0 }
+
+func newLimiter[K comparable](capacity int, now time.Time) *limiter[K] {
+	// Shards are large enough that each holds a fair sample of the whole table.
+	const minShardSize, maxShards = 4096, 32
+	l := &limiter[K]{seed: maphash.MakeSeed(), epoch: now}
+	l.shards = make([]limiterShard[K], min(max(capacity/minShardSize, 1), maxShards))
+	for i := range l.shards {
+		l.shards[i].windows = map[K]*window[K]{}
+	}
+	l.spare.Store(int64(capacity - len(l.shards)))
+	return l
+}
+
+func (l *limiter[K]) lockShard(key K) *limiterShard[K] {
+	shard := &l.shards[maphash.Comparable(l.seed, key)%uint64(len(l.shards))]
+	shard.mu.Lock()
+	return shard
+}
+
+// take counts one call if the window has room. A refusal does not extend the window.
+func (l *limiter[K]) take(key K, r rate, at time.Time) allowance {
+	now := at.Sub(l.epoch)
+	shard := l.lockShard(key)
+	defer shard.mu.Unlock()
+
+	w := shard.windows[key]
+	if w == nil || w.ends <= now {
+		if w == nil {
+			w = l.makeRoom(shard, now)
+			shard.windows[key] = w
+		} else {
+			heap.Remove(&shard.byState[w.state], int(w.index))
+		}
+		*w = window[K]{key: key, ends: now + r.window}
+		heap.Push(&shard.byState[windowOpen], w)
+	}
+	state := windowBlocked
+	if w.count < r.calls {
+		w.count++
+		if state = windowOpen; w.count == r.calls {
+			state = windowSpent
+		}
+	}
+	if state != w.state {
+		heap.Remove(&shard.byState[w.state], int(w.index))
+		w.state = state
+		heap.Push(&shard.byState[state], w)
+	}
+	return allowance{allowed: state != windowBlocked, used: w.count, resetsIn: min(w.ends-now, r.window)}
+}
+
+// peek answers as take would, but counts and tracks nothing.
+func (l *limiter[K]) peek(key K, r rate, at time.Time) allowance {
+	now := at.Sub(l.epoch)
+	shard := l.lockShard(key)
+	defer shard.mu.Unlock()
+	if w := shard.windows[key]; w != nil && w.ends > now {
+		return allowance{allowed: w.count < r.calls, used: w.count, resetsIn: w.ends - now}
+	}
+	return allowance{allowed: true, resetsIn: r.window}
+}
+
+// makeRoom finds a window for a newcomer: an expired one, else a new one, else a live one.
+func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *window[K] {
+	for state, windows := range shard.byState {
+		if len(windows) > 0 && windows[0].ends <= now {
+			return shard.dropSoonest(state)
+		}
+	}
+	if len(shard.windows) == 0 || l.spare.Load() > 0 && l.spare.Add(-1) >= 0 {
+		return new(window[K])
+	}
+	l.evictions.Add(1)
+	state := 0
+	for len(shard.byState[state]) == 0 {
+		state++
+	}
+	return shard.dropSoonest(state)
+}
+
+func (s *limiterShard[K]) dropSoonest(state int) *window[K] {
+	w := s.byState[state][0]
+	heap.Pop(&s.byState[state])
+	delete(s.windows, w.key)
+	return w
+}
+
+func (l *limiter[K]) size() (keys int64) {
+	for i := range l.shards {
+		shard := &l.shards[i]
+		shard.mu.Lock()
+		keys += int64(len(shard.windows))
+		shard.mu.Unlock()
+	}
+	return keys
+}
+
+// A windowHeap keeps the window that ends soonest on top. It implements heap.Interface.
+type windowHeap[K comparable] []*window[K]
+
+func (h windowHeap[K]) Len() int           { return len(h) }
+func (h windowHeap[K]) Less(i, j int) bool { return h[i].ends < h[j].ends }
+
+func (h windowHeap[K]) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].index, h[j].index = int32(i), int32(j)
+}
+
+func (h *windowHeap[K]) Push(pushed any) {
+	w := pushed.(*window[K])
+	w.index = int32(len(*h))
+	*h = append(*h, w)
+}
+
+func (h *windowHeap[K]) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
+	return last
+}
