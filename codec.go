@@ -1,0 +1,153 @@
+package main
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+)
+
+var errDamagedRecord = errors.New("a stored record is damaged")
+
+// An encoder builds a stored value from varints, counted text and ids.
+type encoder []byte
+
+func (e encoder) int(n int64) encoder      { return binary.AppendVarint(e, n) }
+func (e encoder) text(text string) encoder { return append(e.int(int64(len(text))), text...) }
+func (e encoder) id(id ulid.ULID) encoder  { return append(e, id[:]...) }
+
+// A decoder reads back keys and values. After a short read it returns zeros
+// and err reports the damage, so callers check once at the end.
+type decoder struct {
+	data    []byte
+	damaged bool
+}
+
+func (d *decoder) err() error {
+	if d.damaged {
+		return errDamagedRecord
+	}
+	return nil
+}
+
+func (d *decoder) take(size int64) []byte {
+	if size < 0 || size > int64(len(d.data)) {
+		d.data, d.damaged = nil, true
+		return nil
+	}
+	taken := d.data[:size]
+	d.data = d.data[size:]
+	return taken
+}
+
+func (d *decoder) int() int64 {
+	n, size := binary.Varint(d.data)
+	if size <= 0 {
+		size = -1
+	}
+	d.take(int64(size))
+	return n
+}
+
+func (d *decoder) bigEndian(size int64) (n uint64) {
+	for _, b := range d.take(size) {
+		n = n<<8 | uint64(b)
+	}
+	return n
+}
+
+func (d *decoder) id() (id ulid.ULID) {
+	copy(id[:], d.take(int64(len(id))))
+	return id
+}
+
+func (d *decoder) text() string { return string(d.take(d.int())) }
+
+// The parts of a key, after its table's byte.
+func keyDecoder(k key) decoder     { return decoder{data: k[1:]} }
+func (d *decoder) keyUser() userID { return userID(d.take(int64(d.bigEndian(1)))) }
+func (d *decoder) keyDay() day     { return day(uint32(d.bigEndian(4)) - 1<<31) }
+
+func (c *counter) encode(e encoder) encoder {
+	return e.int(c.count).int(c.quantity).int(int64(c.newest))
+}
+
+func (c *counter) decode(v *decoder) {
+	c.count, c.quantity, c.newest = v.int(), v.int(), position(v.int())
+}
+
+// decodeCounter takes the part of the key that follows the user.
+func decodeCounter(dayAndEndpoint, value []byte) (day, counter, error) {
+	k, v := decoder{data: dayAndEndpoint}, decoder{data: value}
+	d := k.keyDay()
+	c := newCounter(endpoint(k.data))
+	c.decode(&v)
+	return d, c, firstError(k.err(), v.err())
+}
+
+// An event's link and time are stored as distances from its position, which are short.
+func (ev *event) encode(e encoder) encoder {
+	var back position
+	if ev.previous != 0 {
+		back = ev.position - ev.previous
+	}
+	countedAs := ev.countedAs
+	if countedAs == ev.endpoint {
+		countedAs = ""
+	}
+	return e.text(string(ev.user)).int(int64(back)).int(ev.quantity).
+		int(int64(ev.occurredAt.Sub(ev.position.time()))).text(string(ev.endpoint)).text(string(countedAs))
+}
+
+func decodeEvent(stored key, value []byte) (event, error) {
+	k, v := keyDecoder(stored), decoder{data: value}
+	ev := event{day: k.keyDay(), position: position(k.bigEndian(8)), user: userID(v.text())}
+	if back := position(v.int()); back > 0 {
+		ev.previous = ev.position - back
+	}
+	ev.quantity = v.int()
+	ev.occurredAt = ev.position.time().Add(time.Duration(v.int()))
+	ev.endpoint = endpoint(v.text())
+	if ev.countedAs = endpoint(v.text()); ev.countedAs == "" {
+		ev.countedAs = ev.endpoint
+	}
+	return ev, firstError(k.err(), v.err())
+}
+
+func (h *hold) encode(e encoder) encoder {
+	return e.id(h.id).text(string(h.user)).text(string(h.endpoint)).int(h.quantity).int(int64(h.day)).
+		int(h.expires.UnixMilli()).int(int64(h.state)).int(h.settled).id(h.eventID)
+}
+
+func decodeHold(value []byte) (hold, error) {
+	v := decoder{data: value}
+	h := hold{
+		id: v.id(), user: userID(v.text()), endpoint: endpoint(v.text()), quantity: v.int(), day: day(v.int()),
+		expires: time.UnixMilli(v.int()), state: holdState(v.int()), settled: v.int(), eventID: v.id(),
+	}
+	return h, v.err()
+}
+
+func (r *receipt) encode(e encoder) encoder {
+	return append(e.id(r.id).int(int64(r.ttl/time.Second)), r.payload...)
+}
+
+func decodeReceipt(value []byte) (receipt, error) {
+	v := decoder{data: value}
+	r := receipt{id: v.id(), ttl: time.Duration(v.int()) * time.Second}
+	r.payload = string(v.data)
+	return r, v.err()
+}
+
+// payload is what a retry must repeat.
+func (u *usage) payload() string {
+	e := make(encoder, 0, 96).int(int64(u.operation)).int(u.quantity).text(string(u.endpoint))
+	if !u.occurredAt.IsZero() {
+		e = e.int(u.occurredAt.Unix()).int(int64(u.occurredAt.Nanosecond()))
+	}
+	if u.operation == opSettle {
+		e = e.id(u.holdID)
+	}
+	return string(e)
+}

@@ -1,0 +1,252 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+var (
+	errQueueFull = &fault{code: codeOverloaded, detail: "too many writes are waiting for the disk; nothing was stored, so try again"}
+	errNoWrites  = &fault{code: codeStoreNotWriting, detail: "the store has stopped; send the call again with the same idempotency key once meterd is back"}
+)
+
+// A ticket names a group of writes. Groups reach the disk in ticket order.
+type ticket uint64
+
+// A position orders events and audit entries. It is a time in milliseconds
+// and a 16-bit count, and rises even when the clock steps back.
+type position uint64
+
+func (p position) time() time.Time { return time.UnixMilli(int64(p >> 16)).UTC() }
+
+// A committer gathers the changes of concurrent calls into groups, and syncs
+// one group while the next one fills.
+type committer struct {
+	db           *pebble.DB
+	synced       atomic.Uint64 // the last ticket on disk
+	lastPosition atomic.Uint64
+	queued       atomic.Int64
+	wake         chan struct{}
+	stopped      chan struct{} // closed once no more can be written
+
+	mu       sync.Mutex
+	filling  *group
+	syncing  *group // nil while idle
+	stopping bool
+	failure  error
+
+	groupSizes, syncTimes *histogram
+}
+
+type group struct {
+	ticket  ticket
+	batch   *pebble.Batch
+	recent  map[string][]byte // see changes.recent
+	calls   int64
+	settled chan struct{}
+}
+
+func newCommitter() *committer {
+	return &committer{
+		wake:       make(chan struct{}, 1),
+		stopped:    make(chan struct{}),
+		groupSizes: newCountHistogram(),
+		syncTimes:  newDurationHistogram(),
+	}
+}
+
+func (c *committer) start(db *pebble.DB, last position) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.db = db
+	c.lastPosition.Store(uint64(last))
+	c.filling = c.newGroup(1)
+	go c.run()
+}
+
+func (c *committer) newGroup(t ticket) *group {
+	return &group{ticket: t, batch: c.db.NewBatch(), settled: make(chan struct{})}
+}
+
+func (c *committer) nextPosition(now time.Time) position {
+	for {
+		last := c.lastPosition.Load()
+		if next := max(last+1, uint64(now.UnixMilli())<<16); c.lastPosition.CompareAndSwap(last, next) {
+			return position(next)
+		}
+	}
+}
+
+// reserve claims room in the queue before anything is decided. The caller
+// returns it with release once it has its answer.
+func (c *committer) reserve(writes int) error {
+	if c.queued.Add(int64(writes)) > maxQueuedWrites {
+		c.release(writes)
+		return errQueueFull
+	}
+	return nil
+}
+
+func (c *committer) release(writes int) { c.queued.Add(-int64(writes)) }
+
+// submit queues changes, which will be stored whole or not at all.
+func (c *committer) submit(changes *changes) ticket {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.filling
+	if c.failure != nil {
+		return g.ticket
+	}
+	if err := g.batch.Apply(&changes.batch, nil); err != nil {
+		c.haltLocked(err)
+		return g.ticket
+	}
+	if g.recent == nil && len(changes.recent) > 0 {
+		g.recent = map[string][]byte{}
+	}
+	for k, value := range changes.recent {
+		g.recent[k] = value
+	}
+	if g.calls++; g.calls == 1 {
+		c.nudge()
+	}
+	return g.ticket
+}
+
+func (c *committer) nudge() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *committer) isSynced(t ticket) bool { return ticket(c.synced.Load()) >= t }
+
+// await returns nil only once the ticket's group is on disk.
+func (c *committer) await(t ticket) error {
+	if c.isSynced(t) {
+		return nil
+	}
+	c.mu.Lock()
+	g := c.filling
+	if t < g.ticket {
+		g = c.syncing
+	}
+	c.mu.Unlock()
+	if g != nil && g.ticket == t {
+		<-g.settled
+	}
+	if !c.isSynced(t) {
+		return errNoWrites
+	}
+	return nil
+}
+
+// inFlight returns the last ticket that pebble has been given.
+func (c *committer) inFlight() ticket {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.filling.ticket - 1
+}
+
+// queuedValue finds a value that was submitted but may not be in pebble yet.
+func (c *committer) queuedValue(k key) (value []byte, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if value, found = c.filling.recent[string(k)]; !found && c.syncing != nil {
+		value, found = c.syncing.recent[string(k)]
+	}
+	return value, found
+}
+
+func (c *committer) run() {
+	defer func() {
+		// pebble can panic with its commit lock held, after which nothing is writable.
+		if cause := recover(); cause != nil {
+			c.fail(fmt.Errorf("commit: %v", cause))
+		}
+	}()
+	positionKey := metaKey(metaPosition)
+	for range c.wake {
+		runtime.Gosched() // lets the calls that are ready to run join this group
+		g, more := c.takeGroup()
+		if g != nil {
+			began := time.Now()
+			err := g.batch.Set(positionKey, encoder(nil).int(int64(c.lastPosition.Load())), nil)
+			if err = firstError(err, g.batch.Commit(pebble.Sync)); err != nil {
+				c.fail(err)
+				return
+			}
+			c.syncTimes.observe(int64(time.Since(began)))
+			c.groupSizes.observe(g.calls)
+			c.finish(g)
+		}
+		if !more {
+			c.fail(errNoWrites)
+			return
+		}
+	}
+}
+
+func (c *committer) takeGroup() (g *group, more bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure == nil && c.filling.calls > 0 {
+		g = c.filling
+		c.syncing, c.filling = g, c.newGroup(g.ticket+1)
+	}
+	return g, c.failure == nil && !c.stopping
+}
+
+func (c *committer) finish(g *group) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.failure == nil {
+		c.synced.Store(uint64(g.ticket))
+		c.syncing = nil
+		close(g.settled)
+	}
+	_ = g.batch.Close() // only returns the batch to its pool
+}
+
+// fail stops all writing for good and fails every waiting call. It reports
+// whether the committer had started.
+func (c *committer) fail(cause error) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.filling != nil {
+		c.haltLocked(cause)
+	}
+	return c.filling != nil
+}
+
+func (c *committer) haltLocked(cause error) {
+	if c.failure != nil {
+		return
+	}
+	c.failure = cause
+	close(c.filling.settled)
+	if c.syncing != nil {
+		close(c.syncing.settled)
+	}
+	close(c.stopped)
+	c.nudge()
+}
+
+// stop commits what is queued, and returns the failure that came first, if any.
+func (c *committer) stop() error {
+	c.mu.Lock()
+	c.stopping = true
+	c.nudge()
+	c.mu.Unlock()
+	<-c.stopped
+	if c.failure == error(errNoWrites) { //nolint:errorlint // identity: the mark of a clean stop
+		return nil
+	}
+	return c.failure
+}
