@@ -1,0 +1,127 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+	"strings"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+)
+
+// A holdState's number is stored. A hold that has expired is still open: it
+// reserves nothing, but can be settled.
+type holdState uint8
+
+const (
+	holdOpen holdState = iota
+	holdSettled
+	holdReleased
+)
+
+// A hold reserves room for work whose cost is known only afterwards.
+type hold struct {
+	id       ulid.ULID // its time is when the hold was made
+	user     userID
+	endpoint endpoint
+	quantity int64
+	day      day
+	expires  time.Time
+	state    holdState
+	settled  int64
+	eventID  ulid.ULID
+}
+
+// holdExpiry is the expiry of the hold that a receipt stands for.
+func (r *receipt) holdExpiry() time.Time { return r.id.Timestamp().Add(r.ttl) }
+
+func (h *hold) lapsed(now time.Time) bool { return now.Sub(h.expires) > lateWindow }
+
+func (a *account) holdsExpiringBy(instant time.Time) int {
+	return sort.Search(len(a.holds), func(i int) bool { return a.holds[i].expires.After(instant) })
+}
+
+func (a *account) dropExpiredHolds(now time.Time) {
+	if expired := a.holdsExpiringBy(now); expired == len(a.holds) {
+		a.holds = nil
+	} else {
+		a.holds = slices.Delete(a.holds, 0, expired)
+	}
+}
+
+func (t *txn) openHold(a *account, u *usage, out *outcome) {
+	if len(a.holds) >= maxOpenHolds {
+		out.verdict = verdict{reason: tooManyHolds, wait: a.holds[0].expires.Sub(t.now)}
+		return
+	}
+	out.receipt = receipt{id: newULID(t.now), ttl: u.ttl}
+	name := endpoint(strings.Clone(string(u.endpoint))) // it points into the whole request
+	h := hold{id: out.id, user: a.user, endpoint: name, quantity: u.quantity, day: t.today, expires: out.holdExpiry()}
+	a.holds = slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h)
+	t.putHold(&h)
+}
+
+func (t *txn) closeHold(a *account, h *hold, state holdState) {
+	h.state = state
+	t.putHold(h)
+	if a.holds = slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == h.id }); len(a.holds) == 0 {
+		a.holds = nil
+	}
+}
+
+func findHold(records latest, id ulid.ULID, now time.Time) (*hold, error) {
+	h, err := records.hold(id)
+	if err == nil && (h == nil || h.lapsed(now)) {
+		err = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
+	}
+	return h, err
+}
+
+// holdUser says whose lock a hold needs. Its state must be read again under that lock.
+func (m *meter) holdUser(id ulid.ULID) (userID, error) {
+	h, err := findHold(latest{m.store, new(changes)}, id, m.clock())
+	if err != nil {
+		return "", err
+	}
+	return h.user, nil
+}
+
+func (t *txn) settle(a *account, u *usage, out *outcome) error {
+	h, err := findHold(t.latest(), u.holdID, t.now)
+	switch {
+	case err != nil:
+		return err
+	case h.state == holdReleased:
+		return &fault{code: codeHoldClosed, detail: "the hold was deleted; record the usage with POST /usage"}
+	case h.state == holdSettled && h.settled != u.quantity:
+		return &fault{
+			code: codeHoldClosed, field: "quantity",
+			detail: fmt.Sprintf("the hold was settled with quantity %d; to correct that, void its event", h.settled),
+		}
+	case h.state == holdSettled:
+		out.id, out.duplicate = h.eventID, true
+		return nil
+	}
+	out.id, err = t.charge(a, event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()})
+	if err == nil {
+		h.settled, h.eventID = u.quantity, out.id
+		t.closeHold(a, h, holdSettled)
+	}
+	return err
+}
+
+func (m *meter) releaseHold(user userID, id ulid.ULID) error {
+	return m.withAccount(user, 1, func(t *txn, a *account) error {
+		h, err := findHold(t.latest(), id, t.now)
+		switch {
+		case err != nil:
+			return err
+		case h.state == holdSettled:
+			return &fault{code: codeHoldClosed, detail: "the hold was settled; to take the usage back, void its event"}
+		case h.state == holdOpen:
+			t.closeHold(a, h, holdReleased)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,238 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A txn is one call's turn with its users' accounts. It changes them in
+// memory and collects the matching writes; the disk is awaited after every
+// lock is released.
+//
+// Locks are taken in this order: meter.settings, accounts by user id, the committer.
+type txn struct {
+	*meter
+	changes
+	now      time.Time
+	today    day
+	accounts []*account // sorted by user
+}
+
+var txnPool = sync.Pool{New: func() any { return new(txn) }}
+
+// A scope is what a txn needs for itself.
+type scope struct {
+	users     []userID // sorted, each once
+	writes    int      // places in the commit queue
+	exclusive bool     // it changes plans or closes days
+}
+
+// transact is the one write path. If work fails, nothing is stored. Either
+// way it returns only when all that work could see is on disk, so no answer
+// rests on a write that a crash could take back.
+func (m *meter) transact(s scope, work func(*txn) error) error {
+	if s.writes > 0 {
+		if err := m.store.reserve(s.writes); err != nil {
+			return err
+		}
+		defer m.store.release(s.writes)
+	}
+	t := txnPool.Get().(*txn)
+	t.meter = m
+	defer txnPool.Put(t)
+	for {
+		last, ran, err := t.attempt(s, work)
+		if err = firstError(m.store.await(last), err); ran || err != nil {
+			return err
+		}
+	}
+}
+
+// withAccount is transact for one user.
+func (m *meter) withAccount(user userID, writes int, work func(*txn, *account) error) error {
+	return m.transact(scope{users: []userID{user}, writes: writes}, func(t *txn) error {
+		return work(t, t.accounts[0])
+	})
+}
+
+// attempt runs work under its locks and returns the ticket to wait for. It
+// does not run if an account is due for reloading but still ahead of the store.
+func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, err error) {
+	t.lock(s)
+	defer func() {
+		if cause := recover(); cause != nil {
+			// Memory may no longer match the disk, so nothing more can be trusted to it.
+			t.store.fail(fmt.Errorf("panic in a transaction: %v", cause))
+			err = errNoWrites
+		}
+		t.unlock(s)
+	}()
+	t.now = t.clock()
+	t.today = t.openDay(t.now)
+	for _, a := range t.accounts {
+		if a.asOf != t.today {
+			if !t.store.isSynced(a.ticket) {
+				return a.ticket, false, nil
+			}
+			if err := t.load(a); err != nil {
+				return 0, false, err
+			}
+		}
+		a.dropExpiredHolds(t.now)
+		last = max(last, a.ticket)
+	}
+
+	err = work(t)
+	if t.isEmpty() {
+		return last, true, err
+	}
+	if err == nil {
+		last = t.store.submit(&t.changes)
+	}
+	for _, a := range t.accounts {
+		if err == nil {
+			a.ticket = last
+		} else {
+			a.asOf = 0 // undoes what work did to it
+		}
+	}
+	return last, true, err
+}
+
+func (t *txn) lock(s scope) {
+	if s.exclusive {
+		t.settings.Lock()
+	} else {
+		t.settings.RLock()
+	}
+	for _, user := range s.users {
+		t.accounts = append(t.accounts, t.cache.lock(user))
+	}
+}
+
+func (t *txn) unlock(s scope) {
+	for _, a := range t.accounts {
+		t.cache.unlock(a)
+	}
+	if s.exclusive {
+		t.settings.Unlock()
+	} else {
+		t.settings.RUnlock()
+	}
+	clear(t.accounts)
+	t.accounts = t.accounts[:0]
+	t.reset()
+}
+
+func (t *txn) account(user userID) *account {
+	i, _ := slices.BinarySearchFunc(t.accounts, user, func(a *account, user userID) int {
+		return cmp.Compare(a.user, user)
+	})
+	return t.accounts[i]
+}
+
+func (t *txn) latest() latest { return latest{t.store, &t.changes} }
+
+func (t *txn) load(a *account) (err error) {
+	a.asOf, a.ledger = 0, ledger{}
+	if a.quota, err = t.store.quota(a.user); err != nil {
+		return err
+	}
+	err = t.store.user(a.user, func(rows userRows) (err error) {
+		if err = a.loadDay(rows, t.today); err == nil {
+			a.holds, err = rows.openHolds(t.now)
+		}
+		return err
+	})
+	if err == nil {
+		a.asOf = t.today
+	}
+	return err
+}
+
+func (a *account) loadDay(rows userRows, d day) error {
+	loaded := dayUsage{day: d}
+	err := rows.counters(span{d, d}, func(_ day, c counter) error {
+		loaded.load(c)
+		return nil
+	})
+	if err == nil {
+		a.days = append(a.days, loaded)
+	}
+	return err
+}
+
+func (a *account) cachedDay(d day) *dayUsage {
+	for i := range a.days {
+		if a.days[i].day == d {
+			return &a.days[i]
+		}
+	}
+	return nil
+}
+
+// dayUsage returns a user's day. One that is not in memory has no writes on
+// their way, so the store has all of it.
+func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
+	if a.cachedDay(d) == nil {
+		if err := t.store.user(a.user, func(rows userRows) error { return a.loadDay(rows, d) }); err != nil {
+			return nil, err
+		}
+	}
+	return a.cachedDay(d), nil
+}
+
+// cycleUsage returns the billing cycle that holds d, summed from its days.
+func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
+	for _, cached := range a.cycles {
+		if cached.days.contains(d) {
+			return cached, nil
+		}
+	}
+	cycle := cycleUsage{days: a.quota.Billing.cycle(d)}
+	for _, cached := range a.days {
+		if cycle.days.contains(cached.day) {
+			cycle.used += cached.used
+		}
+	}
+	err := t.store.user(a.user, func(rows userRows) error {
+		return rows.counters(cycle.days, func(d day, c counter) error {
+			if a.cachedDay(d) == nil {
+				cycle.used += c.quantity
+			}
+			return nil
+		})
+	})
+	if err == nil {
+		a.cycles = append(a.cycles, cycle)
+	}
+	return cycle, err
+}
+
+// count adds to a counter and to every sum that includes it.
+func (t *txn) count(a *account, today *dayUsage, row *counter, change total) {
+	row.add(change)
+	today.used += change.quantity
+	for i := range a.cycles {
+		if a.cycles[i].days.contains(today.day) {
+			a.cycles[i].used += change.quantity
+		}
+	}
+	t.putCounter(a.user, today.day, row)
+}
+
+// gauges appends the user's gauges on day d.
+func (t *txn) gauges(gauges []gauge, a *account, binding *terms, d day, endpoints endpointLimits) ([]gauge, error) {
+	today, err := t.dayUsage(a, d)
+	var cycle cycleUsage
+	if err == nil && binding.Monthly != 0 {
+		cycle, err = t.cycleUsage(a, d)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return t.calendar.measure(gauges, binding, today, cycle, endpoints, a.holds), nil
+}
