@@ -1,0 +1,205 @@
+package main
+
+import (
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+)
+
+const (
+	gatePath      = "/gate"
+	nginxGatePath = "/gate/nginx"
+	repeatWindow  = 60 * time.Second
+)
+
+var (
+	errUntrustedProxy = &fault{
+		code:   codeUntrustedProxy,
+		detail: "RATE_LIMIT is on, so this proxy's address must be in TRUSTED_PROXIES, or all its clients would share one limit",
+	}
+	errNoForwardedRequest = &fault{
+		code:   codeProxyMisconfig,
+		detail: "the proxy must set X-Forwarded-Method and X-Forwarded-Uri, once each",
+	}
+	errBadPath       = &fault{code: codeBadPath, detail: "the path has a bad escape or a control character"}
+	errBadUserHeader = &fault{code: codeBadUserHeader, detail: "the proxy must set the header in GATE_USER_HEADER to one valid user id"}
+)
+
+func (c *call) isGate() bool { return c.r.URL.Path == gatePath || c.r.URL.Path == nginxGatePath }
+
+// deny notes why a call is refused, and reports whether it has also sent the
+// reply. It does for nginx, which turns a 429 into a 500 and closes its
+// connection on any body. A proxy's own mistakes keep theirs, for the operator.
+func (c *call) deny(status int, code string) (sent bool) {
+	c.code = code
+	if !c.isGate() {
+		return false
+	}
+	c.setHeader("X-Gate-Reason", code)
+	if status == http.StatusTooManyRequests {
+		status = http.StatusForbidden
+	}
+	sent = c.r.URL.Path == nginxGatePath && code != string(codeBadMachineKey) &&
+		(status == http.StatusUnauthorized || status == http.StatusForbidden)
+	if sent {
+		c.WriteHeader(status)
+	}
+	return sent
+}
+
+// gate decides one request for a reverse proxy, and charges it if it passes.
+func (s *server) gate(c *call) error {
+	methods, uris := c.r.Header["X-Forwarded-Method"], c.r.Header["X-Forwarded-Uri"]
+	if len(methods) != 1 || len(uris) != 1 || methods[0] == "" || uris[0] == "" {
+		return errNoForwardedRequest
+	}
+	if s.addresses != nil && !s.trustedProxies.contains(c.peer()) {
+		return errUntrustedProxy
+	}
+	name, pathErr := gateEndpoint(methods[0], uris[0])
+	if err := firstError(s.gateUser(c), pathErr); err != nil {
+		if !s.passAddress(c, s.takeAddress(c)) {
+			return nil
+		}
+		return err
+	}
+	window, err := s.decideOnce(c, name)
+	if !s.passAddress(c, window) {
+		return nil
+	}
+	if err != nil || !s.passQuota(c) {
+		return err
+	}
+	c.setHeader("X-User-Id", string(c.user))
+	return c.sendEmpty(http.StatusOK)
+}
+
+func (s *server) gateUser(c *call) (err error) {
+	if s.gateUserHeader == "" {
+		return keyHolder(s, c)
+	}
+	if lines := c.r.Header[s.gateUserHeader]; len(lines) == 1 {
+		if c.user, err = parseUserID(lines[0]); err == nil {
+			return nil
+		}
+	}
+	return errBadUserHeader
+}
+
+// decideOnce gives a proxy that asks twice about one request the first answer again.
+func (s *server) decideOnce(c *call, name endpoint) (allowance, error) {
+	ids := c.r.Header[s.gateRequestIDHeader]
+	if len(ids) != 1 || ids[0] == "" {
+		return s.decideRequest(c, name)
+	}
+	first := s.gateRepeats.find(hashKey(ids[0]+"\n"+string(c.user)+"\n"+string(name)), c.began)
+	first.mu.Lock()
+	defer first.mu.Unlock()
+	if first.decided {
+		c.outcome = first.outcome.clone()
+		c.outcome.duplicate = true
+		return first.window, nil
+	}
+	window, err := s.decideRequest(c, name)
+	if err == nil {
+		first.decided, first.window, first.outcome = true, window, c.outcome.clone()
+	}
+	return window, err
+}
+
+func (s *server) decideRequest(c *call, name endpoint) (allowance, error) {
+	window := s.takeAddress(c)
+	if window.refused() {
+		return window, nil
+	}
+	c.usage = usage{operation: opConsume, user: c.user, endpoint: name, quantity: 1}
+	return window, s.meter.write(&c.usage, &c.outcome)
+}
+
+// gateEndpoint names a request so that the spellings of one path share one endpoint.
+func gateEndpoint(method, uri string) (endpoint, error) {
+	if end := strings.IndexAny(uri, "?#"); end >= 0 {
+		uri = uri[:end]
+	}
+	decoded, err := url.PathUnescape(uri)
+	if err != nil || !isPlainText(decoded) || !isPlainText(method) {
+		return "", errBadPath
+	}
+	if method = strings.ToUpper(method); method == http.MethodHead {
+		method = http.MethodGet
+	}
+	name := append(make([]byte, 0, 128), '/')
+	for segment := range strings.SplitSeq(strings.ToLower(decoded), "/") {
+		segment, _, _ = strings.Cut(segment, ";")
+		if isIdentifier(segment) {
+			segment = "{id}"
+		}
+		if segment != "" {
+			name = append(append(name, segment...), '/')
+		}
+	}
+	return endpoint(strings.TrimSpace(cutToBytes(method+" "+path.Clean(string(name)), maxEndpointBytes))), nil
+}
+
+// isIdentifier reports whether a path segment is a number, a UUID or a ULID.
+func isIdentifier(segment string) bool {
+	switch {
+	case allDigits(segment):
+		return true
+	case len(segment) == ulid.EncodedSize:
+		_, err := ulid.ParseStrict(segment)
+		return err == nil
+	}
+	const shape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
+	if len(segment) != len(shape) {
+		return false
+	}
+	for i := range len(shape) {
+		if c := segment[i]; (c == '-') != (shape[i] == '-') || c != '-' && !isDigit(c) && (c < 'a' || c > 'f') {
+			return false
+		}
+	}
+	return true
+}
+
+// A repeatTable remembers the latest gate decisions, and forgets the oldest first.
+type repeatTable struct {
+	mu      sync.Mutex
+	entries map[keyHash]*repeat
+	order   []*repeat // a ring
+	next    int
+}
+
+type repeat struct {
+	key   keyHash
+	asked time.Time
+
+	mu      sync.Mutex // held while deciding, so that a concurrent repeat waits for the answer
+	decided bool
+	window  allowance
+	outcome outcome
+}
+
+func newRepeatTable(capacity int) *repeatTable {
+	return &repeatTable{entries: map[keyHash]*repeat{}, order: make([]*repeat, capacity)}
+}
+
+func (t *repeatTable) find(key keyHash, now time.Time) *repeat {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if entry := t.entries[key]; entry != nil && now.Sub(entry.asked) < repeatWindow {
+		return entry
+	}
+	if oldest := t.order[t.next]; oldest != nil && t.entries[oldest.key] == oldest {
+		delete(t.entries, oldest.key)
+	}
+	entry := &repeat{key: key, asked: now}
+	t.entries[key], t.order[t.next] = entry, entry
+	t.next = (t.next + 1) % len(t.order)
+	return entry
+}

@@ -1,0 +1,245 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// A field is one member of a JSON object, with its value as it was written.
+//
+// encoding/json checks the syntax, but its decoder is too forgiving for money:
+// it matches names in any case, keeps the last of two, and reads null as 0.
+// So the checked text is split into fields here, and each is parsed by name.
+type field struct{ name, raw string }
+
+func parseJSON(body []byte) (field, error) {
+	body = bytes.TrimPrefix(body, []byte("\uFEFF"))
+	if !utf8.Valid(body) {
+		return field{}, &fault{code: codeBadJSON, detail: "the body is not UTF-8; send it as UTF-8 JSON"}
+	}
+	if !json.Valid(body) {
+		cause := json.Unmarshal(body, new(json.RawMessage))
+		return field{}, &fault{code: codeBadJSON, detail: fmt.Sprintf("the body must be one JSON object: %v", cause)}
+	}
+	return field{raw: string(bytes.TrimSpace(body))}, nil
+}
+
+// cutValue splits valid JSON after its first value, and skips the separator.
+func cutValue(text string) (value, rest string) {
+	end, depth := 0, 0
+scan:
+	for ; ; end++ {
+		switch text[end] {
+		case '"':
+			for end++; text[end] != '"'; end++ {
+				if text[end] == '\\' {
+					end++
+				}
+			}
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return strings.TrimSpace(text[:end]), ""
+			}
+		case ',', ':':
+			if depth == 0 {
+				break scan
+			}
+		}
+	}
+	return strings.TrimSpace(text[:end]), text[end+1:]
+}
+
+// eachField visits the members of an object. A name may appear only once.
+func (f field) eachField(visit func(field) error) error {
+	if f.raw[0] != '{' {
+		if f.name == "" {
+			return &fault{code: codeInvalidValue, detail: "expected a JSON object"}
+		}
+		return invalid(f.name, "must be a JSON object")
+	}
+	seen := make([]string, 0, 8)
+	for rest := f.raw[1:]; rest != ""; {
+		var quotedName string
+		var member field
+		if quotedName, rest = cutValue(rest); quotedName == "" {
+			break
+		}
+		member.raw, rest = cutValue(rest)
+		var err error
+		if member.name, err = (field{"a field name", quotedName}).text(); err != nil {
+			return err
+		}
+		if slices.Contains(seen, member.name) {
+			return invalid(member.name, "appears twice; send it once")
+		}
+		seen = append(seen, member.name)
+		if err := visit(member); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f field) items(most int) ([]field, error) {
+	if f.raw[0] != '[' {
+		return nil, invalid(f.name, "must be a JSON array")
+	}
+	items := make([]field, 0, min(most, strings.Count(f.raw, "{")))
+	for rest := f.raw[1:]; rest != ""; {
+		var item field
+		if item.raw, rest = cutValue(rest); item.raw == "" {
+			break
+		}
+		if len(items) == most {
+			return nil, invalid(f.name, fmt.Sprintf("must hold at most %d items; split it over several calls", most))
+		}
+		items = append(items, item)
+	}
+	return items, nil
+}
+
+func (f field) isNull() bool { return f.raw == "null" }
+
+func (f field) unknown(known string) error {
+	name := cutToBytes(f.name, maxEndpointBytes)
+	return &fault{code: codeUnknownField, field: name, detail: fmt.Sprintf("%q is not known here; this call takes %s", name, known)}
+}
+
+func (f field) text() (string, error) {
+	if f.raw[0] != '"' {
+		return "", invalid(f.name, "must be text in quotes")
+	}
+	if strings.IndexByte(f.raw, '\\') < 0 {
+		return f.raw[1 : len(f.raw)-1], nil
+	}
+	var text string
+	err := json.Unmarshal([]byte(f.raw), &text)
+	// encoding/json turns half a surrogate pair into U+FFFD, which would merge different texts.
+	written := strings.Count(f.raw, "\uFFFD") + strings.Count(strings.ToLower(f.raw), `\ufffd`)
+	if err != nil || strings.Count(text, "\uFFFD") > written {
+		return "", invalid(f.name, `has a \u escape that is half of a surrogate pair`)
+	}
+	return text, nil
+}
+
+// fromText parses a field that must be a JSON string.
+func fromText[T ~string | day | time.Time](f field, parse func(string) (T, error)) (value T, err error) {
+	text, err := f.text()
+	if err != nil {
+		return value, err
+	}
+	return parse(text)
+}
+
+// A short exponent keeps the arithmetic in wholeNumber cheap.
+var decimalNumber = regexp.MustCompile(`^\d{1,20}(\.\d{1,20})?([eE][+-]?\d{1,2})?$`)
+
+// wholeNumber also reads 250.0 and 1e6, which is how some languages write integers.
+func wholeNumber(raw string) (n int64, ok bool) {
+	if n, err := strconv.ParseInt(raw, 10, 64); err == nil {
+		return n, true
+	}
+	if !decimalNumber.MatchString(raw) {
+		return 0, false
+	}
+	exact, ok := new(big.Rat).SetString(raw)
+	if !ok || !exact.IsInt() || !exact.Num().IsInt64() {
+		return 0, false
+	}
+	return exact.Num().Int64(), true
+}
+
+func (f field) integer(least, most int64) (int64, error) {
+	n, ok := wholeNumber(f.raw)
+	if !ok || n < least || n > most {
+		return 0, invalid(f.name, fmt.Sprintf("must be an integer from %d to %d, without quotes", least, most))
+	}
+	return n, nil
+}
+
+func (f field) bool() (bool, error) {
+	if f.raw != "true" && f.raw != "false" {
+		return false, invalid(f.name, "must be true or false, without quotes")
+	}
+	return f.raw == "true", nil
+}
+
+func (f field) userID() (userID, error) {
+	if f.raw[0] == '"' {
+		return fromText(f, parseUserID)
+	}
+	if allDigits(f.raw) {
+		return parseUserID(f.raw)
+	}
+	if n, ok := wholeNumber(f.raw); ok && n < maxExactInteger {
+		return parseUserID(strconv.FormatInt(n, 10))
+	}
+	return parseUserID("")
+}
+
+// instant reads null as the zero time.
+func (f field) instant() (time.Time, error) {
+	if f.isNull() {
+		return time.Time{}, nil
+	}
+	return fromText(f, func(text string) (time.Time, error) { return parseInstant(f.name, text) })
+}
+
+func (f field) note() (string, error) {
+	return fromText(f, func(text string) (string, error) { return parseText(f.name, strings.TrimSpace(text), maxNoteChars) })
+}
+
+func (f field) limit() (limit, error) {
+	if strings.EqualFold(f.raw, `"unlimited"`) {
+		return unlimited, nil
+	}
+	n, err := f.integer(1, maxLimit)
+	if err != nil {
+		return 0, invalid(f.name, `must be an integer above 0 and below 10^15, without quotes, or "unlimited"`)
+	}
+	return limit(n), nil
+}
+
+func (f field) endpointLimits() (endpointLimits, error) {
+	limits := endpointLimits{}
+	err := f.eachField(func(member field) error {
+		name, err := parseEndpoint(member.name)
+		l := unlimited // which reads back as null
+		if err == nil && !member.isNull() {
+			l, err = member.limit()
+		}
+		i, listed := limits.search(name)
+		switch {
+		case err != nil:
+			return invalid(f.name, "has a bad entry: "+err.Error())
+		case listed:
+			return invalid(f.name, fmt.Sprintf("names %q twice; endpoints match in any case", name))
+		case len(limits) == maxEndpointLimits:
+			return invalid(f.name, fmt.Sprintf("must name at most %d endpoints", maxEndpointLimits))
+		}
+		limits = slices.Insert(limits, i, endpointLimit{name, l})
+		return nil
+	})
+	return limits, err
+}
+
+// cutToBytes shortens text without splitting a character.
+func cutToBytes(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	for most > 0 && !utf8.RuneStart(text[most]) {
+		most--
+	}
+	return text[:most]
+}

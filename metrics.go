@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+// metrics counts requests and decisions. Every label is one of the program's constants.
+type metrics struct {
+	routes      []*routeStats
+	unrouted    *routeStats
+	decisions   map[reason]*atomic.Int64
+	rateLimited atomic.Int64
+}
+
+// The results of a decision, besides the reasons for refusing.
+const (
+	resultAllowed   reason = "allowed"
+	resultOverLimit reason = "over_limit"
+	resultDuplicate reason = "duplicate"
+)
+
+func newMetrics() *metrics {
+	m := &metrics{decisions: map[reason]*atomic.Int64{resultAllowed: {}, resultOverLimit: {}, resultDuplicate: {}}}
+	for refusal := range limitNames {
+		m.decisions[refusal] = new(atomic.Int64)
+	}
+	m.unrouted = m.addRoute("unrouted")
+	return m
+}
+
+func (m *metrics) countDecision(o *outcome) {
+	result := o.reason
+	switch {
+	case o.duplicate:
+		result = resultDuplicate
+	case o.overLimit:
+		result = resultOverLimit
+	case o.allowed:
+		result = resultAllowed
+	}
+	m.decisions[result].Add(1)
+}
+
+type routeStats struct {
+	pattern  string
+	byStatus [600]atomic.Int64
+	latency  *histogram
+}
+
+func (m *metrics) addRoute(pattern string) *routeStats {
+	stats := &routeStats{pattern: pattern, latency: newDurationHistogram()}
+	m.routes = append(m.routes, stats)
+	return stats
+}
+
+func (r *routeStats) observe(status int, elapsed time.Duration) {
+	r.byStatus[status].Add(1)
+	r.latency.observe(int64(max(elapsed, 0)))
+}
+
+type histogram struct {
+	bounds  []int64
+	perUnit float64        // observed values in one exposed unit
+	counts  []atomic.Int64 // one more than bounds
+	sum     atomic.Int64
+}
+
+func newHistogram(perUnit float64, bounds ...int64) *histogram {
+	return &histogram{bounds: bounds, perUnit: perUnit, counts: make([]atomic.Int64, len(bounds)+1)}
+}
+
+func newCountHistogram() *histogram { return newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048) }
+
+func newDurationHistogram() *histogram {
+	return newHistogram(1e9, 1e5, 2.5e5, 5e5, 1e6, 2.5e6, 5e6, 1e7, 2.5e7, 5e7, 1e8, 2.5e8, 1e9, 1e10)
+}
+
+func (h *histogram) observe(value int64) {
+	bucket, _ := slices.BinarySearch(h.bounds, value)
+	h.counts[bucket].Add(1)
+	h.sum.Add(value)
+}
+
+// An exposition is a page in the Prometheus text format.
+type exposition struct{ bytes.Buffer }
+
+func (e *exposition) describe(name, kind, help string) {
+	fmt.Fprintf(e, "# HELP meterd_%s %s\n# TYPE meterd_%s %s\n", name, help, name, kind)
+}
+
+func (e *exposition) single(name, kind, help string, value int64) {
+	e.describe(name, kind, help)
+	fmt.Fprintf(e, "meterd_%s %d\n", name, value)
+}
+
+// histogram takes one label, such as route="GET /me", or none.
+func (e *exposition) histogram(name, label string, h *histogram) {
+	var beforeBound, alone string
+	if label != "" {
+		beforeBound, alone = label+",", "{"+label+"}"
+	}
+	var count int64
+	for i := range h.counts {
+		bound := "+Inf"
+		if i < len(h.bounds) {
+			bound = strconv.FormatFloat(float64(h.bounds[i])/h.perUnit, 'g', -1, 64)
+		}
+		count += h.counts[i].Load()
+		fmt.Fprintf(e, "meterd_%s_bucket{%sle=%q} %d\n", name, beforeBound, bound, count)
+	}
+	fmt.Fprintf(e, "meterd_%s_sum%s %g\nmeterd_%s_count%s %d\n", name, alone, float64(h.sum.Load())/h.perUnit, name, alone, count)
+}
+
+func (m *metrics) expose(e *exposition) {
+	var used []*routeStats
+	e.describe("requests_total", "counter", "Requests by route and status.")
+	for _, r := range m.routes {
+		before := e.Len()
+		for status := range r.byStatus {
+			if n := r.byStatus[status].Load(); n > 0 {
+				fmt.Fprintf(e, "meterd_requests_total{route=%q,status=\"%d\"} %d\n", r.pattern, status, n)
+			}
+		}
+		if e.Len() > before {
+			used = append(used, r)
+		}
+	}
+	e.describe("request_duration_seconds", "histogram", "Time from a request's headers to its reply.")
+	for _, r := range used {
+		e.histogram("request_duration_seconds", fmt.Sprintf("route=%q", r.pattern), r.latency)
+	}
+	e.describe("decisions_total", "counter", "Consume, hold and gate decisions by result.")
+	for _, result := range slices.Sorted(maps.Keys(m.decisions)) {
+		fmt.Fprintf(e, "meterd_decisions_total{result=%q} %d\n", result, m.decisions[result].Load())
+	}
+	e.single("rate_limited_total", "counter", "Requests refused by the per-address limit.", m.rateLimited.Load())
+}

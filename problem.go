@@ -1,0 +1,88 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"net/http"
+)
+
+var faultStatus = map[faultCode]int{
+	codeBadJSON:         http.StatusBadRequest,
+	codeBadAdminKey:     http.StatusUnauthorized,
+	codeBadMachineKey:   http.StatusUnauthorized,
+	codeBadUserKey:      http.StatusUnauthorized,
+	codeBadUserHeader:   http.StatusUnauthorized,
+	codeForbidden:       http.StatusForbidden,
+	codeBadPath:         http.StatusForbidden,
+	codeNotFound:        http.StatusNotFound,
+	codeWrongMethod:     http.StatusMethodNotAllowed,
+	codeBodyTimeout:     http.StatusRequestTimeout,
+	codeHoldClosed:      http.StatusConflict,
+	codePlanInUse:       http.StatusConflict,
+	codeDayClosed:       http.StatusConflict,
+	codeTableFull:       http.StatusConflict,
+	codeEventsRemoved:   http.StatusGone,
+	codeBodyTooLarge:    http.StatusRequestEntityTooLarge,
+	codeInvalidValue:    http.StatusUnprocessableEntity,
+	codeMissingField:    http.StatusUnprocessableEntity,
+	codeUnknownField:    http.StatusUnprocessableEntity,
+	codeInvalidBatch:    http.StatusUnprocessableEntity,
+	codeKeyReused:       http.StatusUnprocessableEntity,
+	codeTotalTooLarge:   http.StatusUnprocessableEntity,
+	codeProxyMisconfig:  http.StatusInternalServerError,
+	codeUntrustedProxy:  http.StatusInternalServerError,
+	codeInternal:        http.StatusInternalServerError,
+	codeOverloaded:      http.StatusServiceUnavailable,
+	codeDiskLow:         http.StatusServiceUnavailable,
+	codeStoreNotWriting: http.StatusServiceUnavailable,
+	codeOldProtocol:     http.StatusHTTPVersionNotSupported,
+}
+
+// sendProblem answers with an RFC 9457 problem. Only a fault's own words reach the caller.
+func (s *server) sendProblem(c *call, err error) {
+	f, known := errors.AsType[*fault](err)
+	if !known {
+		s.logFailure(c, err)
+		f = &fault{code: codeInternal, detail: "meterd failed; its log has the cause under this request's id"}
+	}
+	status := faultStatus[f.code]
+	if status == http.StatusServiceUnavailable {
+		c.setHeader("Retry-After", "1")
+	}
+	if f.code == codeBadUserKey {
+		c.setHeader("WWW-Authenticate", "Bearer")
+	}
+	if c.deny(status, string(f.code)) {
+		return
+	}
+	out := c.problem(status, f.detail)
+	if f.field != "" {
+		out.text("field", f.field)
+	}
+	if f.items != nil {
+		writeList(out, "errors", f.items, func(item itemFault) {
+			out.int("index", int64(item.index))
+			out.text("code", string(item.code))
+			out.text("field", item.field)
+			out.text("detail", item.detail)
+		})
+	}
+	_ = c.sendJSON(status)
+}
+
+func (s *server) logFailure(c *call, err error) {
+	if !errors.Is(err, context.Canceled) {
+		s.log.Error("request failed", "request_id", c.id, "error", err)
+	}
+}
+
+// problem opens a reply with the members that every problem has. deny comes first.
+func (c *call) problem(status int, detail string) *jsonWriter {
+	out := c.reply()
+	out.text("type", "about:blank")
+	out.text("title", http.StatusText(status))
+	out.int("status", int64(status))
+	out.text("code", c.code)
+	out.text("detail", detail)
+	return out
+}

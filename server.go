@@ -1,0 +1,190 @@
+package main
+
+import (
+	"log/slog"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A server is the HTTP API. Every request takes one path through it: request
+// id, address limit, route, access rule, query and body, handler, metrics and log.
+type server struct {
+	*config
+	meter       *meter
+	adminKeys   keyring
+	machineKeys keyring
+	addresses   *limiter[addressKey] // nil without RATE_LIMIT
+	gateRepeats *repeatTable
+	metrics     *metrics
+	log         *slog.Logger
+
+	mux            *http.ServeMux
+	chain          func(*call)
+	calls          sync.Pool
+	bufferedBodies atomic.Int64
+	streams        chan struct{}
+	draining       atomic.Bool
+}
+
+func newServer(cfg *config, m *meter, log *slog.Logger) *server {
+	s := &server{
+		config: cfg, meter: m, log: log,
+		adminKeys: newKeyring(cfg.adminSecrets), machineKeys: newKeyring(cfg.machineSecrets),
+		gateRepeats: newRepeatTable(maxGateRepeats),
+		metrics:     newMetrics(),
+		mux:         http.NewServeMux(),
+		streams:     make(chan struct{}, maxStreams),
+	}
+	s.calls.New = func() any { return new(call) }
+	for _, r := range apiRoutes() {
+		s.register(r)
+	}
+	s.mux.HandleFunc("/", s.noRoute)
+	s.chain = func(c *call) { s.mux.ServeHTTP(c, c.r) }
+	if cfg.addressRate.calls > 0 {
+		s.addresses = newLimiter[addressKey](cfg.maxClients, m.clock())
+		s.chain = s.limitAddresses(s.chain)
+	}
+	return s
+}
+
+func (s *server) register(r route) {
+	if r.access == nil {
+		panic("route " + r.pattern + " has no access rule")
+	}
+	stats, parameters := s.metrics.addRoute(r.pattern), strings.Fields(r.query)
+	s.mux.HandleFunc(r.pattern, func(w http.ResponseWriter, _ *http.Request) {
+		c := w.(*call)
+		c.route = stats
+		if err := s.serveRoute(c, &r, parameters); err != nil {
+			s.sendProblem(c, err)
+		}
+	})
+}
+
+func (s *server) serveRoute(c *call, r *route, parameters []string) error {
+	if err := r.access(s, c); err != nil {
+		return err
+	}
+	// Some proxies leave the client's query on a gate call, so it must mean nothing there.
+	if !c.isGate() {
+		if err := c.parseQuery(parameters); err != nil {
+			return err
+		}
+	}
+	if r.maxBody != noBody {
+		budget := bodyBudget{shared: &s.bufferedBodies}
+		defer budget.release()
+		if err := c.readBody(r.maxBody, &budget); err != nil {
+			return err
+		}
+	}
+	if conn := connectionOf(c.r); conn != nil {
+		conn.begin()
+		defer conn.end()
+	}
+	return r.handle(s, c)
+}
+
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	c := s.calls.Get().(*call)
+	c.begin(w, r, s.meter.clock())
+	c.route = s.metrics.unrouted
+	defer s.finish(c)
+	s.chain(c)
+}
+
+func (s *server) finish(c *call) {
+	elapsed := s.meter.clock().Sub(c.began)
+	c.route.observe(c.status, elapsed)
+	if c.status >= s.logFromStatus {
+		s.logRequest(c, elapsed)
+	}
+	c.end()
+	s.calls.Put(c)
+}
+
+// logRequest names the route and never the URL, where a caller may have put a key.
+func (s *server) logRequest(c *call, elapsed time.Duration) {
+	line := slog.NewRecord(c.began, slog.LevelInfo, "request", 0)
+	client, _ := s.client(c)
+	line.AddAttrs(
+		slog.String("request_id", c.id), slog.String("route", c.route.pattern), slog.Int("status", c.status),
+		slog.String("client", client.String()), slog.Int64("duration_us", elapsed.Microseconds()),
+	)
+	if c.user != "" {
+		line.AddAttrs(slog.String("user_id", string(c.user)))
+	}
+	if c.code != "" {
+		line.AddAttrs(slog.String("code", c.code))
+	}
+	_ = s.log.Handler().Handle(c.r.Context(), line) // there is nowhere to report a failing log
+}
+
+// noRoute tells a wrong method from a wrong path, which the mux stops doing once "/" is taken.
+func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
+	c := w.(*call)
+	var allowed []string
+	for _, method := range []string{"GET", "HEAD", "POST", "PUT", "DELETE"} {
+		if _, pattern := s.mux.Handler(&http.Request{Method: method, URL: r.URL}); pattern != "/" {
+			allowed = append(allowed, method)
+		}
+	}
+	if allowed == nil {
+		s.sendProblem(c, notFound("there is no such route; GET /openapi.json lists them, and /ui is the usage page"))
+		return
+	}
+	methods := strings.Join(allowed, ", ")
+	c.setHeader("Allow", methods)
+	s.sendProblem(c, &fault{code: codeWrongMethod, detail: "this path takes " + methods})
+}
+
+// limitAddresses refuses a client that is over RATE_LIMIT before anything else
+// is done for it. A proxy's gate calls are counted by the gate instead.
+func (s *server) limitAddresses(next func(*call)) func(*call) {
+	return func(c *call) {
+		if c.isGate() && c.r.Method == http.MethodGet && machineOnly(s, c) == nil {
+			next(c)
+		} else if window := s.takeAddress(c); s.passAddress(c, window) {
+			next(c)
+		}
+	}
+}
+
+// takeAddress counts a request against its client.
+func (s *server) takeAddress(c *call) allowance {
+	if s.addresses == nil {
+		return allowance{}
+	}
+	client, certain := s.client(c)
+	if certain && s.exemptClients.contains(client) {
+		return allowance{}
+	}
+	return s.addresses.take(newAddressKey(client, s.ipv6Bits), s.addressRate, c.began)
+}
+
+// passAddress sets the address limit's headers, and sends its refusal if there is one.
+func (s *server) passAddress(c *call, window allowance) bool {
+	if window == (allowance{}) {
+		return true
+	}
+	resetsIn := strconv.FormatInt(secondsUntil(window.resetsIn), 10)
+	c.setHeader("X-RateLimit-Limit", strconv.FormatInt(s.addressRate.calls, 10))
+	c.setHeader("X-RateLimit-Remaining", strconv.FormatInt(s.addressRate.calls-window.used, 10))
+	c.setHeader("X-RateLimit-Reset", resetsIn)
+	if window.allowed {
+		return true
+	}
+	s.metrics.rateLimited.Add(1)
+	c.setHeader("Retry-After", resetsIn)
+	if !c.deny(http.StatusTooManyRequests, "address_limit") {
+		c.send(http.StatusTooManyRequests, "text/plain; charset=utf-8", addressRefusal)
+	}
+	return false
+}
+
+var addressRefusal = []byte("429 Too Many Requests")
