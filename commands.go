@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/url"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"text/tabwriter"
+)
+
+type command struct {
+	name, arguments, help string
+	least, most           int // arguments
+	run                   func(context.Context, *invocation) error
+}
+
+func commands() []command {
+	return []command{
+		{"serve", "", "run the server (the default)", 0, 0, serve},
+		{"backup", "FILE", "save a consistent copy of the running server's store", 1, 1, runBackup},
+		{"restore", "FILE", "fill an empty DATA_DIR from a backup, and check it", 1, 1, runRestore},
+		{"verify", "", "check that counters agree with events, with the server stopped", 0, 0, runVerify},
+		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user, -format csv|jsonl", 0, 1, runExport},
+		{"health", "", "exit with 0 if the running server is healthy", 0, 0, runHealth},
+		{"version", "", "print the commit that this binary was built from", 0, 0, runVersion},
+	}
+}
+
+// An invocation is one run of a command.
+type invocation struct {
+	config         *config
+	args           []string
+	exportQuery    url.Values
+	stdout, stderr io.Writer
+}
+
+func run(ctx context.Context, args []string, env environment, stdout, stderr io.Writer) error {
+	in := &invocation{exportQuery: url.Values{}, stdout: stdout, stderr: stderr}
+	flags := flag.NewFlagSet("meterd", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	for _, name := range []string{"from", "to", "period", "group", "format"} {
+		flags.Func(name, "", func(value string) error {
+			in.exportQuery.Set(name, value)
+			return nil
+		})
+	}
+	cfg, words, err := loadConfig(flags, args, env)
+	if errors.Is(err, flag.ErrHelp) || slices.Equal(words, []string{"help"}) {
+		return printHelp(stdout)
+	} else if err != nil {
+		return err
+	}
+	if len(words) == 0 {
+		words = []string{"serve"}
+	}
+	in.config, in.args = cfg, words[1:]
+	for _, c := range commands() {
+		switch {
+		case c.name != words[0]:
+			continue
+		case len(in.args) < c.least || len(in.args) > c.most || len(in.exportQuery) > 0 && c.name != "export":
+			return fmt.Errorf("usage: meterd %s; meterd -h says more", strings.TrimSpace(c.name+" "+c.arguments))
+		}
+		return c.run(ctx, in)
+	}
+	return fmt.Errorf("%q is not a command; meterd -h lists them", words[0])
+}
+
+func printHelp(w io.Writer) error {
+	var c config
+	var text strings.Builder
+	text.WriteString("meterd meters API usage and enforces quotas and rate limits.\n\nCommands:\n")
+	for _, command := range commands() {
+		fmt.Fprintf(&text, "  meterd %s %s\t%s\n", command.name, command.arguments, command.help)
+	}
+	text.WriteString("\nSettings, as environment variables or flags:\n")
+	for _, s := range c.settings() {
+		if s.fallback != "" {
+			s.help += " (default: " + s.fallback + ")"
+		}
+		fmt.Fprintf(&text, "  %s\t-%s\t%s\n", s.name, flagName(s.name), s.help)
+	}
+	for _, s := range c.secrets() {
+		fmt.Fprintf(&text, "  %s\t\t%s\n  %[1]s_FILE\t-%[3]s-file\tfile that holds %[1]s\n", s.name, s.help, flagName(s.name))
+	}
+	text.WriteString("\nLists of addresses take IP addresses, CIDR ranges and the word private, separated by commas.\n")
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	_, err := io.WriteString(columns, text.String())
+	return firstError(err, columns.Flush())
+}
+
+func runVersion(_ context.Context, in *invocation) error {
+	_, err := fmt.Fprintf(in.stdout, "meterd %s (store format %d, %s, %s/%s)\n",
+		version(), formatVersion, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
+}
+
+// version is the commit that Go stamped into the binary.
+func version() string {
+	var commit, modified string
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range build.Settings {
+			if s.Key == "vcs.revision" {
+				commit = s.Value
+			} else if s.Key == "vcs.modified" && s.Value == "true" {
+				modified = "+modified"
+			}
+		}
+	}
+	return cmp.Or(commit, "unstamped") + modified
+}

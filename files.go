@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// storeDir is where pebble lives inside DATA_DIR.
+const storeDir = "store"
+
+// writeFileAtomically leaves a whole file of mode 0600, or none.
+func writeFileAtomically(path string, fill func(*os.File) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name()) //nolint:errcheck // it is gone after the rename
+	if err = fill(file); err == nil {
+		err = file.Sync()
+	}
+	if err = firstError(err, file.Close()); err != nil {
+		return err
+	}
+	return renameDurably(file.Name(), path)
+}
+
+func renameDurably(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(to))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return firstError(dir.Sync(), dir.Close())
+}
+
+// makePrivateDir makes a directory and its parents with mode 0700, so that power loss cannot undo it.
+func makePrivateDir(path string) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	parent := filepath.Dir(filepath.Clean(path))
+	if err := makePrivateDir(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return err
+	}
+	return syncDir(parent)
+}
+
+// claimDataDir makes DATA_DIR if need be, and reports whether it is empty.
+func claimDataDir(path string) (empty bool, err error) {
+	if err := makePrivateDir(path); err != nil {
+		return false, err
+	}
+	entries, err := os.ReadDir(path)
+	empty = err == nil && !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" })
+	if empty {
+		// A mounted volume may belong to another user. What meterd puts in it is private either way.
+		_ = os.Chmod(path, 0o700) //nolint:gosec // a directory needs its search bit
+	}
+	return empty, err
+}

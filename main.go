@@ -1,0 +1,145 @@
+// Meterd meters API usage and enforces quotas and rate limits. One call makes
+// an exact decision and a durable billing record.
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	drainTimeout           = 20 * time.Second
+	maxInternalConnections = 256
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	signal.Ignore(syscall.SIGPIPE)
+	if err := run(ctx, os.Args[1:], os.LookupEnv, os.Stdout, os.Stderr); err != nil {
+		fmt.Fprintln(os.Stderr, "meterd:", err)
+		os.Exit(1)
+	}
+}
+
+// serve runs the server until ctx ends or the store fails.
+func serve(ctx context.Context, in *invocation) error {
+	cfg := in.config
+	api, err := listenAPI(cfg)
+	if err != nil {
+		return err
+	}
+	defer api.Close()
+	var internal net.Listener
+	if cfg.internalAddr != "" {
+		if internal, err = listen("INTERNAL_ADDR", cfg.internalAddr); err != nil {
+			return err
+		}
+		defer internal.Close()
+	}
+	if _, err = claimDataDir(cfg.dataDir); err == nil {
+		err = makePrivateDir(filepath.Join(cfg.dataDir, storeDir))
+	}
+	if err != nil {
+		return fmt.Errorf("DATA_DIR: %w", err)
+	}
+	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, log: in.stderr, cacheBytes: maxAccountBytes})
+	if err != nil {
+		return err
+	}
+	return a.serve(ctx, api, internal)
+}
+
+func listen(setting, address string) (net.Listener, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", setting, err)
+	}
+	return listener, nil
+}
+
+func listenAPI(cfg *config) (net.Listener, error) {
+	if cfg.tlsCert == "" {
+		return listen("LISTEN_ADDR", cfg.listenAddr)
+	}
+	certificate, err := tls.LoadX509KeyPair(cfg.tlsCert, cfg.tlsKey)
+	if err != nil {
+		return nil, fmt.Errorf("TLS_CERT and TLS_KEY: %w", err)
+	}
+	listener, err := listen("LISTEN_ADDR", cfg.listenAddr)
+	if err != nil {
+		return nil, err
+	}
+	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}}), nil
+}
+
+// serve closes the app when it is done. internal may be nil.
+func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error) {
+	failed := make(chan error, 2)
+	apiServer := a.httpServer(a.server, a.connections)
+	internalServer := a.httpServer(a.internalHandler(), newConnectionTable(maxInternalConnections))
+	internalAddr := "off"
+	go func() { failed <- apiServer.Serve(api) }()
+	if internal != nil {
+		internalAddr = internal.Addr().String()
+		go func() { failed <- internalServer.Serve(internal) }()
+	}
+	a.log.Info("serving", "listen_addr", api.Addr().String(), "tls", a.config.tlsCert != "", "internal_addr", internalAddr,
+		"data_dir", a.config.dataDir, "timezone", a.meter.calendar.zone.String(), "version", version())
+
+	ctx, stopChores := context.WithCancel(ctx)
+	defer stopChores()
+	var chores sync.WaitGroup
+	chores.Go(func() { a.repeat(ctx, "retention", time.Minute, a.tidy) })
+	if a.config.webhookURL != "" {
+		chores.Go(func() { a.repeat(ctx, "alert delivery", alertPoll, a.courier.deliverDue) })
+	}
+
+	patience := drainTimeout
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	case <-a.store.stopped:
+		patience = time.Second // only to send the 503s: a restart is what helps
+	}
+	a.log.Info("stopping")
+	a.server.draining.Store(true)
+	stopChores()
+	drained := drain(patience, apiServer, internalServer)
+	if stopErr := a.store.stop(); stopErr != nil || !drained {
+		// Something may still be inside pebble. All that was acknowledged is synced, so leave it open.
+		a.logWriter.close()
+		if stopErr != nil {
+			return fmt.Errorf("the store failed; what it acknowledged is safe, and a restart recovers it: %w", stopErr)
+		}
+		return err
+	}
+	chores.Wait()
+	return errors.Join(err, a.close())
+}
+
+// drain lets requests finish, and reports whether all did in time.
+func drain(patience time.Duration, servers ...*http.Server) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	drained := true
+	for _, server := range servers {
+		if server.Shutdown(ctx) != nil {
+			drained = false
+			_ = server.Close()
+		}
+	}
+	return drained
+}
