@@ -23,7 +23,7 @@ export function parseCount(text, advice = "Write a whole number.") {
 }
 
 export function parseLimit(text) {
-  if (["unlimited", "no limit", "none", "∞"].includes(tidy(text))) return "unlimited";
+  if (["unlimited", "no limit", "∞"].includes(tidy(text))) return "unlimited";
   return parseCount(text, "Write a whole number such as 1500, 1,500 or 1.5k, or unlimited.");
 }
 

@@ -3,6 +3,7 @@
 const userKeyPrefix = "mtr_";
 const storedKeyName = "meterd.key";
 const replyTimeoutMs = 60_000;
+const keyRefusals = [401, 403];
 
 // A Problem is a failure in words that are fit to show.
 export class Problem extends Error {
@@ -13,7 +14,7 @@ export class Problem extends Error {
   }
 
   get refusesKey() {
-    return this.status === 401 || this.status === 403;
+    return keyRefusals.includes(this.status);
   }
 }
 
@@ -68,6 +69,7 @@ export function signOut() {
 async function problemOf(response) {
   const { status } = response;
   const { detail, field } = (await response.json().catch(() => null)) ?? {};
+  if (keyRefusals.includes(status)) return new Problem("That key is no longer accepted. Sign in with a current one.", { status });
   if (detail) return new Problem(detail, { status, field });
   if (status === 429) {
     return new Problem(`Too many requests. Try again in ${response.headers.get("Retry-After") ?? "a few"} seconds.`, { status });
@@ -93,7 +95,7 @@ async function send(path, { as = session, method = "GET", query = {}, body, sign
 
 // The sum of many days can pass 2^53, where a Number would drop digits.
 function keepDigits(_name, value, context) {
-  return value > Number.MAX_SAFE_INTEGER && typeof value === "number" && context ? BigInt(context.source) : value;
+  return typeof value === "number" && value > Number.MAX_SAFE_INTEGER && context ? BigInt(context.source) : value;
 }
 
 export function request(path, { signal, body, ...options } = {}) {

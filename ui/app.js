@@ -18,6 +18,7 @@ function showFrame() {
   byId("lookup").hidden = !isAdmin();
 }
 
+// showView with an empty view clears every figure from the page.
 function showView({ title = "Usage", status = null, today, span, period = "", badges = [], limits = [], content = [] }) {
   const isAnotherPage = title !== byId("title").textContent;
   shownStatus = status;
@@ -52,10 +53,11 @@ function leave(message = "") {
 
 function showFailure(problem) {
   if (problem.name === "AbortError") return;
-  if (problem.refusesKey) leave("That key is no longer accepted. Enter a current one.");
+  if (problem.refusesKey) leave(problem.message);
   else byId("failure").textContent = explain(problem);
 }
 
+// explain puts the page's words in place of the API's field names.
 function explain({ field, message }) {
   const subject = { user_id: "A user id", from: "The first day", to: "The last day" }[field];
   return subject ? `${subject}${message.slice(field.length).replace("after from", "after the first")}.` : message;

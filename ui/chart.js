@@ -34,7 +34,7 @@ function plot(days, peak, dailyLimit, readout) {
   // A limit far above the bars would flatten them.
   const limit = dailyLimit !== null && dailyLimit <= 2 * peak ? dailyLimit : 0;
   const grid = gridValues(Math.max(peak, limit));
-  const heightOf = (value) => (100 * value) / grid.at(-1);
+  const heightOf = (value) => (100 * Number(value)) / grid.at(-1);
   const yOf = (value) => percent(100 - heightOf(value));
   const rule = (value, attributes) => svg("line", { x1: 0, x2: "100%", y1: yOf(value), y2: yOf(value), ...attributes });
   const slot = 100 / days.length;
@@ -70,7 +70,7 @@ export function daysCard(usage, dailyLimit) {
   const busiest = days.reduce((most, day) => (day.quantity > most.quantity ? day : most));
   const summary = `Busiest day: ${formatDay(busiest.date)}, with ${counted(busiest.quantity, "unit")}`;
   const readout = note(summary);
-  const chart = html("div", { class: "chart" }, plot(days, busiest.quantity, dailyLimit, readout));
+  const chart = html("div", { class: "chart" }, plot(days, Number(busiest.quantity), dailyLimit, readout));
   // A finger leaves as soon as it lifts, which would wipe the day that it picked.
   chart.addEventListener("mouseleave", () => {
     readout.textContent = summary;

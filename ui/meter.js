@@ -9,7 +9,7 @@ import { fill } from "./widgets.js";
 export const nearPercent = 80;
 
 const titles = { daily_limit: "Today", monthly_limit: "This billing cycle", rate_limit: "Calls in this rate window" };
-const sources = { override: "Override", plan: "Plan", default: "Default" };
+const sources = { override: "Override", plan: "From the plan", default: "Default" };
 
 const titleOf = (gauge) => titles[gauge.name] ?? `${gauge.endpoint} today`;
 const ends = (left, right) => html("div", { class: "ends" }, left, right);

@@ -38,7 +38,7 @@ function usageCards(usage, dailyLimit) {
     totals({
       Units: usage.total_quantity,
       Events: usage.total,
-      "Average units per day": average < 100 ? Math.round(10 * average) / 10 : Math.round(average),
+      "Daily average": average < 100 ? Math.round(10 * average) / 10 : Math.round(average),
       "Days with usage": usage.days.length,
     }),
     daysCard(usage, dailyLimit),
