@@ -1,0 +1,141 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+)
+
+// A site is a server for the usage page, in a zone where it is about noon, so that no test meets midnight.
+type site struct {
+	*meterd
+	t   *testing.T
+	now time.Time
+}
+
+func startSite(t *testing.T, settings ...string) *site {
+	t.Helper()
+	hoursEast := 12 - time.Now().UTC().Hour()
+	zone := fmt.Sprintf("TIMEZONE=Etc/GMT%+d", -hoursEast) // these names count westwards
+	m := startMeterd(t, append([]string{zone}, settings...)...)
+	return &site{m, t, time.Now().In(time.FixedZone("", hoursEast*3600))}
+}
+
+func (s *site) daysAgo(days int) time.Time { return s.now.AddDate(0, 0, -days) }
+
+type seedEvent struct {
+	User       string    `json:"user_id"`
+	Endpoint   string    `json:"endpoint"`
+	Quantity   int64     `json:"quantity"`
+	OccurredAt time.Time `json:"occurred_at,omitzero"`
+}
+
+func (s *site) record(events ...seedEvent) {
+	s.t.Helper()
+	for batch := range slices.Chunk(events, 1000) {
+		body, err := json.Marshal(map[string][]seedEvent{"events": batch})
+		must(s.t, err)
+		s.machine(s.t, "POST", "/usage/batch", string(body)).want(s.t, 200)
+	}
+}
+
+func (s *site) setQuota(body string) {
+	s.t.Helper()
+	s.admin(s.t, "POST", "/quotas", body).want(s.t, 200)
+}
+
+func (s *site) addPlans() {
+	s.t.Helper()
+	for name, rules := range map[string]string{
+		"starter": `{"daily_limit":5000,"monthly_limit":100000}`,
+		"growth":  `{"daily_limit":25000,"monthly_limit":600000,"endpoint_limits":{"POST /v1/images":6000}}`,
+		"scale":   `{"daily_limit":"unlimited","monthly_limit":2000000}`,
+	} {
+		s.admin(s.t, "PUT", "/plans/"+name, rules).want(s.t, 200)
+	}
+}
+
+// seedSmall records few enough events that a test can state every figure.
+func (s *site) seedSmall() {
+	s.t.Helper()
+	s.addPlans()
+	s.setQuota(`{"user_id":"org_9f2","plan":"starter"}`)
+	s.record(
+		seedEvent{"org_9f2", "GET /orders", 4000, s.now},
+		seedEvent{"org_9f2", "POST /images", 500, s.now},
+		seedEvent{"org_9f2", "GET /orders", 1500, s.daysAgo(3)},
+		seedEvent{"7", "GET /orders", 20, s.now},
+		seedEvent{"7", "GET /archive", 9000, s.daysAgo(20)},
+	)
+}
+
+// seedMonth records five weeks of a small API, with growth and quiet weekends.
+func (s *site) seedMonth() {
+	s.t.Helper()
+	s.addPlans()
+	users := []struct {
+		id, plan string
+		daily    float64
+	}{
+		{"org_4c1", "scale", 41000}, {"org_9f2", "growth", 20500}, {"org_b77", "growth", 14200}, {"org_e05", "growth", 9100},
+		{"org_31d", "starter", 5300}, {"org_a6e", "starter", 4500}, {"org_70b", "starter", 4100}, {"org_d28", "starter", 2300},
+		{"org_5fa", "starter", 1500}, {"org_c93", "", 930}, {"org_18c", "", 410}, {"org_82e", "", 160},
+	}
+	endpoints := []struct {
+		name  string
+		share float64
+	}{{"POST /v1/completions", 0.47}, {"POST /v1/images", 0.26}, {"GET /v1/search", 0.16}, {"POST /v1/embeddings", 0.08}, {"GET /v1/files/{id}", 0.03}}
+	var events []seedEvent
+	for u, user := range users {
+		if user.plan != "" {
+			s.setQuota(fmt.Sprintf(`{"user_id":%q,"plan":%q}`, user.id, user.plan))
+		}
+		for age := range 35 {
+			at := s.daysAgo(age)
+			units := user.daily * (1 - 0.011*float64(age)) * (1 + 0.09*math.Sin(float64(age*age+u)))
+			if age > 0 && (at.Weekday() == time.Saturday || at.Weekday() == time.Sunday) {
+				units *= 0.45
+			}
+			for e, endpoint := range endpoints {
+				calls := 1 + int(math.Sqrt(units*endpoint.share)/8) + (age+e)%3
+				each := max(1, int64(units*endpoint.share)/int64(calls))
+				events = append(events, slices.Repeat([]seedEvent{{user.id, endpoint.name, each, at}}, calls)...)
+			}
+		}
+	}
+	s.record(events...)
+}
+
+// visit opens the page at an origin, which is a server or a proxy before one.
+func visit(t *testing.T, origin string) *tab {
+	t.Helper()
+	b := openTab(t, origin)
+	b.do(chromedp.Navigate(origin + "/ui"))
+	b.wantFocus("#key")
+	return b
+}
+
+func visitAsAdmin(t *testing.T, origin string) *tab {
+	t.Helper()
+	b := visit(t, origin)
+	b.submit("#key", adminKey)
+	b.see("#title", "All users")
+	return b
+}
+
+func (b *tab) lookUp(user string) {
+	b.t.Helper()
+	b.submit("#lookup-id", user)
+	b.see("#title", user)
+}
+
+func (b *tab) openEditor() {
+	b.t.Helper()
+	b.click("#edit-quota")
+	b.wantFocus("#plan")
+}
