@@ -124,6 +124,7 @@ func peakResidentMB(t *testing.T, p *process) int {
 func TestOverloadIsShedUnderMemoryCap(t *testing.T) {
 	m := startCapped(t)
 	release := occupy(t, m.address)
+	m.admin(t, "GET", "/plans", "").want(t, 200) // it is accepted after all the others
 	open, idleMB := m.metric(t, "meterd_connections"), peakResidentMB(t, m.process)
 	flood := startFlood(t, m)
 
