@@ -117,7 +117,9 @@ func (tour *specTour) proxy(key, uri string) specCaller {
 
 const unknownID = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 
-func dateFromToday(days int) string { return time.Now().UTC().AddDate(0, 0, days).Format(time.DateOnly) }
+func dateFromToday(days int) string {
+	return time.Now().UTC().AddDate(0, 0, days).Format(time.DateOnly)
+}
 
 // middayZone is a TIMEZONE whose day will not end while a test runs.
 func middayZone() string { return fmt.Sprintf("TIMEZONE=Etc/GMT%+d", time.Now().UTC().Hour()-12) }

@@ -17,7 +17,9 @@ import (
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 )
 
-func signingSecret(key string) string { return "whsec_" + base64.StdEncoding.EncodeToString([]byte(key)) }
+func signingSecret(key string) string {
+	return "whsec_" + base64.StdEncoding.EncodeToString([]byte(key))
+}
 
 var alertSecret = signingSecret("the e2e tests' signing key")
 
