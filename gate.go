@@ -26,7 +26,7 @@ var (
 		code:   codeProxyMisconfig,
 		detail: "the proxy must set X-Forwarded-Method and X-Forwarded-Uri, once each",
 	}
-	errBadPath       = &fault{code: codeBadPath, detail: "the path has a bad escape or a control character"}
+	errBadPath       = &fault{code: codeBadPath, detail: "the path has a bad escape, a control character, or .. beside an escaped slash"}
 	errBadUserHeader = &fault{code: codeBadUserHeader, detail: "the proxy must set the header in GATE_USER_HEADER to one valid user id"}
 )
 
@@ -127,7 +127,7 @@ func gateEndpoint(method, uri string) (endpoint, error) {
 		uri = uri[:end]
 	}
 	decoded, err := url.PathUnescape(uri)
-	if err != nil || !isPlainText(decoded) || !isPlainText(method) {
+	if err != nil || !isPlainText(decoded) || !isPlainText(method) || hidesParent(uri) {
 		return "", errBadPath
 	}
 	if method = strings.ToUpper(method); method == http.MethodHead {
@@ -144,6 +144,23 @@ func gateEndpoint(method, uri string) (endpoint, error) {
 		}
 	}
 	return endpoint(strings.TrimSpace(cutToBytes(method+" "+path.Clean(string(name)), maxEndpointBytes))), nil
+}
+
+// hidesParent finds a ".." beside an escaped slash. The gate would follow it and
+// most back ends would not, so the client could choose what it is charged for.
+func hidesParent(rawPath string) bool {
+	if !strings.Contains(rawPath, "%") {
+		return false
+	}
+	for segment := range strings.SplitSeq(rawPath, "/") {
+		decoded, _ := url.PathUnescape(segment)
+		for part := range strings.SplitSeq(decoded, "/") {
+			if name, _, _ := strings.Cut(part, ";"); name == ".." && part != decoded {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // isIdentifier reports whether a path segment is a number, a UUID or a ULID.
