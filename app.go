@@ -32,19 +32,21 @@ type app struct {
 	connections *connectionTable
 }
 
-// A host is what an app runs on. Tests supply a disk that can fail and a clock that they move.
+// A host is what an app runs on. Tests supply a disk that can fail, a clock
+// that they move, and so little memory that evictions and flushes are common.
 type host struct {
 	fs         vfs.FS
 	clock      func() time.Time
 	log        io.Writer
 	cacheBytes int64
+	memTable   uint64
 }
 
 func openApp(cfg *config, h host) (_ *app, err error) {
 	a := &app{config: cfg, logWriter: newLogWriter(h.log), connections: newConnectionTable(cfg.maxConnections)}
 	a.log = slog.New(slog.NewJSONHandler(a.logWriter, nil))
 	a.store, err = openStore(storeOptions{
-		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, log: a.log,
+		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memTable: h.memTable, log: a.log,
 	})
 	if err != nil {
 		a.logWriter.close()

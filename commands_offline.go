@@ -106,7 +106,7 @@ func (in *invocation) load(ctx context.Context, dir string, records io.Reader) e
 	}
 	p := newProgress(ctx, in.stderr, "kB restored", 1000)
 	defer p.finish()
-	// pebble ends the goroutine in which a write fails, so the load has one of its own.
+	// A write that fails in pebble never returns, so the load has one of its own.
 	loaded := make(chan error, 1)
 	go func() { loaded <- s.loadBackup(io.TeeReader(records, p)) }()
 	select {

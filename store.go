@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -35,6 +35,7 @@ type storeOptions struct {
 	dir          string
 	readOnly     bool
 	minFreeBytes uint64
+	memTable     uint64 // bytes; 0 is memTableBytes
 	log          *slog.Logger
 }
 
@@ -78,7 +79,7 @@ func (s *store) pebbleOptions() *pebble.Options {
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},
 		CacheSize:             blockCacheBytes,
-		MemTableSize:          memTableBytes,
+		MemTableSize:          cmp.Or(s.memTable, memTableBytes),
 		L0CompactionThreshold: 4,
 		L0StopWritesThreshold: 24,
 
@@ -175,7 +176,7 @@ func (l pebbleLogger) Fatalf(format string, args ...any) {
 	if !l.store.fail(err) {
 		panic(err) // still opening, so there is nobody to hand the failure to
 	}
-	runtime.Goexit()
+	select {} // the process is on its way out
 }
 
 func firstError(first, second error) error {

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+const testWebhookSecret = "whsec_bWV0ZXJkIHRlc3Qgc2VjcmV0IG9mIDMyIGJ5dGVzISE="
+
+// An inbox is a webhook receiver on loopback.
+type inbox struct {
+	mu       sync.Mutex
+	status   int
+	received []reply
+}
+
+func newAlertRig(t *testing.T) (*rig, *inbox) {
+	t.Helper()
+	in := &inbox{status: http.StatusNoContent}
+	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		body, _ := io.ReadAll(request.Body)
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.received = append(in.received, reply{t: t, request: "alert", header: request.Header, text: string(body)})
+		w.Header().Set("Location", "/elsewhere")
+		w.WriteHeader(in.status)
+	}))
+	t.Cleanup(receiver.Close)
+	return newRig(t, "WEBHOOK_URL="+receiver.URL+"/token-in-url", "WEBHOOK_SECRET="+testWebhookSecret, "DEFAULT_DAILY_LIMIT=10"), in
+}
+
+// deliver answers due alerts with a status, and checks the data of those that came.
+func (in *inbox) deliver(r *rig, status int, data ...string) []reply {
+	r.t.Helper()
+	in.mu.Lock()
+	in.status, in.received = status, nil
+	in.mu.Unlock()
+	must(r.t, r.courier.deliverDue(context.Background()))
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	slices.SortFunc(in.received, func(a, b reply) int { return strings.Compare(a.text, b.text) })
+	equal(r.t, "alerts", len(in.received), len(data))
+	for i, message := range in.received {
+		message.want(0, `"type":"usage.threshold_reached","data":{`+data[i]+`}`)
+	}
+	return in.received
+}
+
+func TestThresholdAlertsOncePerPeriod(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.consume("7", "a", quantity(7)).want(200)
+	in.deliver(r, 200)
+	id := r.consume("7", "a").field("event_id")
+	in.deliver(r, 200, `"user_id":7,"name":"daily_limit","threshold":80,"used":8,"limit":10,"from":"2027-03-10"`)
+
+	r.void("7", id).want(200)
+	r.consume("7", "a").want(200)
+	r.losePower()
+	r.runRetention()
+	r.consume("7", "a").want(200)
+	r.batch(usageBody("7", "a"), "{}").want(422)
+	in.deliver(r, 200)
+	r.batch(usageBody("7", "a"), usageBody("7", "a")).want(200)
+	in.deliver(r, 200, `"threshold":100,"used":10`)
+
+	r.advance(oneDay)
+	r.record("7", "a", quantity(50)).want(201)
+	in.deliver(r, 200, `"threshold":100,"from":"2027-03-11"`, `"threshold":80,"from":"2027-03-11"`)
+}
+
+func TestEachLimitAlertsOnItsOwn(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.setQuota("7", `"daily_limit":"unlimited","monthly_limit":20,"endpoint_limits":{"a":10}`)
+	r.record("7", "A", quantity(8)).want(201)
+	in.deliver(r, 200, `"name":"endpoint_limits","endpoint":"a","threshold":80`)
+	r.advance(oneDay)
+	r.settle(r.hold("7", 1).field("hold_id"), 8).want(200)
+	in.deliver(r, 200, `"name":"monthly_limit","threshold":80,"from":"2027-03-01","to":"2027-03-31"`)
+}
+
+func TestAlertIsRetriedAcrossRestartsFor72Hours(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.record("7", "a", quantity(8)).want(201)
+	first := in.deliver(r, http.StatusTemporaryRedirect, `"threshold":80`)[0]
+	in.deliver(r, 500)
+	r.losePower()
+	r.advance(time.Second)
+	in.deliver(r, 500, `"threshold":80`)
+	r.advance(time.Second)
+	in.deliver(r, 500)
+	r.advance(71 * time.Hour)
+	last := in.deliver(r, 500, `"threshold":80`)[0].wantHeader("Webhook-Id", first.header.Get("Webhook-Id"))
+	equal(t, "the timestamp is the first attempt's", last.header.Get("Webhook-Timestamp") == first.header.Get("Webhook-Timestamp"), false)
+	r.advance(time.Hour)
+	in.deliver(r, 500, `"threshold":80`)
+	r.advance(time.Hour)
+	in.deliver(r, 200)
+	contains(t, r.metricsPage(), "meterd_alerts_abandoned_total 1\n")
+	equal(t, "the URL is logged", strings.Contains(r.finalLog(), "token-in-url"), false)
+}

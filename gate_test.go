@@ -1,0 +1,149 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestGateEndpoint(t *testing.T) {
+	for request, want := range map[string]endpoint{
+		"GET /":                       "GET /",
+		"HEAD /Orders/?page=2#top":    "GET /orders",
+		"post /v1/users/42/posts/007": "POST /v1/users/{id}/posts/{id}",
+		"GET /a/123E4567-e89b-12d3-a456-426614174000": "GET /a/{id}",
+		"GET /a/01ARZ3NDEKTSV4RRFFQ69G5FAV":           "GET /a/{id}",
+		"GET /a/abcdefghijklmnopqrstuvwxyz/v2":        "GET /a/abcdefghijklmnopqrstuvwxyz/v2",
+		"GET /../../a//b/./c/..;x/d;jsessionid=1":     "GET /a/b/d",
+		"GET /%C3%89%2Fb%252F":                        "GET /é/b%2f",
+		"GET /a?%zz":                                  "GET /a",
+		"OPTIONS *":                                   "OPTIONS /*",
+		"GET /" + strings.Repeat("é", 200):            endpoint("GET /" + strings.Repeat("é", 125)),
+		"GET /a/%2e%2e/b":                             "GET /b",
+		"GET /images/x%2F..%2F..%2Ffree":              "",
+		"GET /%zz":                                    "",
+		"GET /a%00":                                   "",
+		"GET /a%0Ab":                                  "",
+		"GET /%ff":                                    "",
+	} {
+		method, uri, _ := strings.Cut(request, " ")
+		got, err := gateEndpoint(method, uri)
+		equal(t, request, got, want)
+		equal(t, request+" fails", err != nil, want == "")
+	}
+}
+
+func TestGateAnswers(t *testing.T) {
+	for path, overLimit := range map[string]int{gatePath: 429, nginxGatePath: 403} {
+		r := newRig(t, "DEFAULT_DAILY_LIMIT=1")
+		secret, _ := r.newKey("org_1")
+		allowed := r.gate(path, secret, "/Orders/5").want(200).wantHeader("X-User-Id", "org_1").wantHeader("RateLimit", `"day";r=0;t=43200`)
+		equal(t, "body", allowed.text, "")
+		r.breakdown("org_1", "").want(200, `"breakdown":[{"endpoint":"GET /orders/{id}"}]`)
+
+		refusals := []reply{
+			r.gate(path, secret, "/").want(overLimit).wantHeader("X-Gate-Reason", "daily_limit").wantHeader("Retry-After", "43200"),
+			r.gate(path, "", "/").want(401).wantHeader("X-Gate-Reason", "bad_user_key").wantHeader("WWW-Authenticate", "Bearer"),
+			r.gate(path, secret, "/%zz").want(403).wantHeader("X-Gate-Reason", "bad_path"),
+		}
+		r.setQuota("org_1", `"suspended":true`)
+		for _, refusal := range append(refusals, r.gate(path, secret, "/").want(403).wantHeader("X-Gate-Reason", "suspended")) {
+			equal(t, "the body is empty", refusal.wantHeader("X-User-Id", "").text == "", path == nginxGatePath)
+		}
+		r.stranger().with("X-Api-Key", secret).get(path).want(401, `"code":"bad_machine_key"`).wantHeader("X-Gate-Reason", "bad_machine_key")
+		r.machine().with("X-Api-Key", secret).get(path).want(500, `"code":"proxy_misconfigured"`)
+		r.gate(path, secret, "/a", "X-Forwarded-Uri", "/b").want(500)
+	}
+}
+
+func TestGateLimitsTheRealClient(t *testing.T) {
+	r := newRig(t, "RATE_LIMIT=2", "TRUSTED_PROXIES=203.0.113.9")
+	secret, _ := r.newKey("7")
+	client := []string{"X-Forwarded-For", "198.51.100.1"}
+	r.gate(gatePath, secret, "/", client...).want(200).wantHeader("X-RateLimit-Remaining", "1")
+	r.gate(gatePath, "wrong", "/", client...).want(401).wantHeader("X-RateLimit-Remaining", "0")
+	r.unchanged(func() {
+		equal(t, "body", r.gate(gatePath, secret, "/", client...).want(429).text, "429 Too Many Requests")
+		r.gate(nginxGatePath, secret, "/", client...).want(403).wantHeader("X-Gate-Reason", "address_limit").wantHeader("Retry-After", "60")
+		r.stranger().with(client...).get(gatePath).want(429)
+	})
+	r.gate(gatePath, secret, "/", "X-Forwarded-For", "198.51.100.2").want(200)
+	r.restart("TRUSTED_PROXIES=")
+	for range 3 {
+		contains(t, r.gate(gatePath, secret, "/", client...).want(500).field("detail"), "TRUSTED_PROXIES")
+	}
+}
+
+func TestGateTakesTheUserFromTheProxy(t *testing.T) {
+	r := newRig(t, "GATE_USER_HEADER=remote-user")
+	secret, _ := r.newKey("7")
+	r.gate(gatePath, secret, "/", "Remote-User", "org_2").want(200).wantHeader("X-User-Id", "org_2")
+	r.gate(gatePath, secret, "/").want(401, `"code":"bad_user_header"`)
+	r.gate(gatePath, secret, "/", "Remote-User", "0").want(401)
+	r.gate(gatePath, secret, "/", "Remote-User", "8", "Remote-User", "9").want(401)
+}
+
+func TestGateRepeatsADecisionForTheSameRequest(t *testing.T) {
+	r := newRig(t, "GATE_REQUEST_ID_HEADER=X-Proxy-Id", "RATE_LIMIT=50", "TRUSTED_PROXIES=203.0.113.9")
+	secret, _ := r.newKey("7")
+	other, _ := r.newKey("8")
+	ask := func(secret, uri string) reply {
+		return r.gate(nginxGatePath, secret, uri, "X-Proxy-Id", "r1", "X-Forwarded-For", "198.51.100.1")
+	}
+	wantStatuses(t, concurrently(100, func(int) reply { return ask(secret, "/a") }), map[int]int{200: 100})
+	r.status("7").want(200, `"used":1`)
+	ask(secret, "/b").want(200).wantHeader("X-RateLimit-Remaining", "48")
+	ask(other, "/a").want(200).wantHeader("X-User-Id", "8")
+	r.advance(repeatWindow)
+	ask(secret, "/a").want(200)
+	r.status("7").want(200, `"used":3`)
+	r.status("8").want(200, `"used":1`)
+}
+
+func TestRepeatTableIsCapped(t *testing.T) {
+	table, now := newRepeatTable(10), time.Now()
+	for i := range 100 {
+		table.find(hashKey(strconv.Itoa(i)), now).decided = true
+	}
+	equal(t, "entries", len(table.entries), 10)
+	equal(t, "the newest is kept", table.find(hashKey("99"), now).decided, true)
+}
+
+func TestUserKeysAreListedWithoutTheirSecret(t *testing.T) {
+	r := newRig(t)
+	created := r.admin().post("/keys", `{"user_id":7,"name":" ci "}`).want(201, `"user_id":7,"name":"ci","expires_at":null`)
+	ids := []string{created.field("key_id")}
+	for _, user := range []string{"7", "70", "7"} {
+		r.advance(time.Second)
+		if _, id := r.newKey(user); user == "7" {
+			ids = append(ids, id)
+		}
+	}
+	r.losePower()
+	equal(t, "ids", fmt.Sprint(pages(r.admin(), "/keys?user_id=7&limit=2", "keys", "key_id")), fmt.Sprint(ids))
+	all := r.admin().get("/keys").want(200, `"keys":[{},{},{"user_id":70},{}]`)
+	equal(t, "a key is listed", strings.Contains(all.text, userKeyPrefix), false)
+
+	r.stranger().with("Authorization", "bearer  "+created.field("key")).get("/me").want(200, `"user_id":7,"daily_limit":1000`)
+	r.stranger().with("Authorization", "Bearer for-the-api", "X-Api-Key", created.field("key")).get("/me").want(200)
+	r.admin().post("/keys", `{"user_id":7,"expires_at":%q}`, r.ago(0)).invalid("expires_at")
+	r.admin().delete("/keys/" + ids[0]).want(204)
+	r.admin().delete("/keys/" + ids[0]).want(404)
+}
+
+func TestRevocationBeatsConcurrentLookups(t *testing.T) {
+	r := newRig(t)
+	for range 100 {
+		secret, id := r.newKey("7")
+		holder := r.stranger().with("X-Api-Key", secret)
+		concurrently(6, func(i int) reply {
+			if i == 3 {
+				return r.admin().delete("/keys/" + id)
+			}
+			return holder.get("/me")
+		})
+		holder.get("/me").want(401)
+	}
+}

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+var writeSample = flag.Bool("write-sample", false, "write testdata for a new format version")
+
+var everyRecordSettings = []string{
+	"TIMEZONE=Europe/Berlin", "EVENT_RETENTION_DAYS=35", "WEBHOOK_URL=http://127.0.0.1:1", "WEBHOOK_SECRET=" + testWebhookSecret,
+}
+
+// sampleIDs are the values that were random when a sample store was written.
+type sampleIDs struct{ Key, KeyID, Event, OpenHold, SettledHold, ReleasedHold string }
+
+// writeEveryRecord leaves a record in every table, some in pebble's tables and some only in its log.
+func writeEveryRecord(r *rig) (ids sampleIDs) {
+	r.t.Helper()
+	r.admin().put("/plans/pro", `{"daily_limit":100,"monthly_limit":"unlimited","endpoint_limits":{"POST /é":5},"rate_limit":9,"rate_window_seconds":2,"enforce":false}`).want(200)
+	r.setQuota("7", `"plan":"pro","monthly_limit":900,"billing_day":10`)
+	r.setQuota("org_1", `"suspended":true`)
+	ids.Key, ids.KeyID = r.newKey("7")
+	ids.Event = r.record("7", "POST /é", quantity(4), keyed("first"), occurred("2027-03-08T10:00:00.5Z")).want(201).field("event_id")
+	r.void("7", r.record("7", "wrong").field("event_id")).want(200)
+	fillEndpoints(r, "org_1", "e", maxDayEndpoints)
+	r.record("org_1", "folded").want(201)
+	must(r.t, r.store.db.Flush())
+	ids.OpenHold = r.hold("7", 11, keyed("hold")).field("hold_id")
+	ids.SettledHold, ids.ReleasedHold = r.hold("7", 1).field("hold_id"), r.hold("7", 1).field("hold_id")
+	r.settle(ids.SettledHold, 20).want(200)
+	r.machine().delete("/holds/" + ids.ReleasedHold).want(204)
+	r.closeThrough("2027-03-08").want(200)
+	r.runRetention()
+	return ids
+}
+
+func readEveryRecord(r *rig, ids sampleIDs) {
+	r.t.Helper()
+	equal(r.t, "events", r.verified(), 1004)
+	r.admin().get("/plans/pro").want(200, `"daily_limit":100,"endpoint_limits":{"POST /é":5},"rate_limit":9,"rate_window_seconds":2,"enforce":false`)
+	r.admin().delete("/plans/pro").want(409)
+	r.admin().get("/quotas").want(200, `"quotas":[{"user_id":7,"plan":"pro","billing_day":10,"monthly_limit":900},{"suspended":true}]`)
+	r.stranger().with("X-Api-Key", ids.Key).get("/me").want(200, `"user_id":7,"used":20,"held":11,"resets_at":"2027-03-10T23:00:00Z"`)
+	r.admin().get("/keys?user_id=7").want(200, `"keys":[{"key_id":"`+ids.KeyID+`"}]`)
+	r.admin().get("/audit").want(200, `"entries":[{"action":"usage.close"},{},{},{},{},{"action":"plan.set"}]`)
+	r.admin().get("/usage/7/events").want(200, `"events":[{"quantity":20},{"void_reason":"sent by mistake"}]`)
+	r.admin().get("/usage/7/events?date=2027-03-08").want(200, `"events":[{"endpoint":"POST /é","occurred_at":"2027-03-08T10:00:00.5Z"}]`)
+	r.admin().get("/usage/7/events?date=2027-01-01").want(410)
+	r.admin().get("/usage/org_1/events?limit=1").want(200, `"events":[{"endpoint":"folded"}]`)
+	equal(r.t, "invoices", r.export("period=2027-03"),
+		"user_id,from,to,count,quantity\n7,2027-03-01,2027-03-09,1,4\n7,2027-03-10,2027-04-09,1,20\norg_1,2027-03-01,2027-03-31,1001,1001\n")
+
+	r.record("7", "POST /é", quantity(4), keyed("first"), occurred("2027-03-08T10:00:00.5Z")).want(201, `"duplicate":true,"event_id":"`+ids.Event+`"`)
+	r.hold("7", 11, keyed("hold")).want(201, `"duplicate":true,"expires_at":"2027-03-10T12:05:00Z"`)
+	r.void("7", ids.Event).want(409)
+	r.settle(ids.SettledHold, 20).want(200, `"duplicate":true`)
+	r.settle(ids.ReleasedHold, 1).want(409)
+	r.settle(ids.OpenHold, 1).want(200)
+	r.record("org_1", "one more").want(201)
+	alerts, err := r.store.dueAlerts(r.now().Add(time.Hour), 10)
+	must(r.t, err)
+	equal(r.t, "alerts, none of them raised twice", len(alerts), 3)
+	r.admin().delete("/keys/" + ids.KeyID).want(204)
+	equal(r.t, "events", r.verified(), 1006)
+}
+
+// Every release must open the samples of all earlier formats. They are never rewritten.
+func TestSampleOfEveryFormatOpens(t *testing.T) {
+	if *writeSample {
+		saveSample(t, fmt.Sprintf("testdata/format-%d", formatVersion))
+	}
+	for version := 1; version <= formatVersion; version++ {
+		sample, copied := fmt.Sprintf("testdata/format-%d", version), t.TempDir()
+		must(t, os.CopyFS(copied, os.DirFS(sample)))
+		encoded, err := os.ReadFile(filepath.Join(sample, "ids.json"))
+		must(t, err)
+		var ids sampleIDs
+		must(t, json.Unmarshal(encoded, &ids))
+		backup, err := os.ReadFile(filepath.Join(sample, "backup"))
+		must(t, err)
+		restored, err := restoreInto(t, string(backup))
+		must(t, err)
+		for _, dir := range []string{copied, restored} {
+			readEveryRecord(rigOnDisk(t, dir, everyRecordSettings[1:]...), ids)
+		}
+	}
+}
+
+func saveSample(t *testing.T, dir string) {
+	t.Helper()
+	must(t, os.Mkdir(dir, 0o750))
+	r := rigOnDisk(t, dir, everyRecordSettings...)
+	ids, err := json.Marshal(writeEveryRecord(r))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "ids.json"), ids, 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "backup"), []byte(r.backup()), 0o600))
+	r.shut()
+}
+
+func TestSampleCoversEveryTable(t *testing.T) {
+	r := newRig(t, everyRecordSettings...)
+	writeEveryRecord(r)
+	for _, table := range []byte{
+		tableAudit, tableEvents, tableHolds, tableKeyIDs, tableKeyHashes, tableAlerted, tableMeta, tablePlanUsers,
+		tableKeyOwners, tablePlans, tableQuotas, tableReceipts, tableUsage, tableVoids, tableOutbox,
+	} {
+		equal(t, fmt.Sprintf("table %c is empty", table), r.records(table) == 0, false)
+	}
+}
+
+func TestNewerFormatIsRefusedByName(t *testing.T) {
+	r := newRig(t)
+	must(t, r.store.write(func(c *changes) { c.putMetaNumber(metaFormat, 99) }))
+	r.shut()
+	contains(t, fmt.Sprint(r.tryOpen()), "format version 99", "upgrade meterd")
+}
