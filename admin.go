@@ -43,7 +43,7 @@ func (m *meter) setQuota(by actor, user userID, edit quotaEdit) (result terms, e
 			return invalid("plan", fmt.Sprintf("names no plan; create it with PUT /plans/%s", next.Plan))
 		}
 		if len(next.Billing) > max(maxBillingChanges, len(a.quota.Billing)) {
-			return tableFull("changes of one user's billing_day", maxBillingChanges)
+			return tableFull(maxBillingChanges, "changes of one user's billing_day; keep the current one")
 		}
 		t.replaceQuota(by, "quota.set", a, &next)
 		result = t.terms(&next)
@@ -88,7 +88,7 @@ func (m *meter) setPlan(by actor, p *plan) error {
 		if old := t.plans[p.Name]; old != nil {
 			before = encodeDocument(old)
 		} else if len(t.plans) >= maxPlans {
-			return tableFull("plans", maxPlans)
+			return tableFull(maxPlans, "plans; delete one, or give the user overrides")
 		}
 		p.UpdatedAt = t.timestamp()
 		t.putPlan(p)
@@ -119,7 +119,7 @@ func (m *meter) deletePlan(by actor, name planName) error {
 		if user != "" {
 			return &fault{code: codePlanInUse, detail: fmt.Sprintf("the plan has users, such as %s; move them to another plan first", user)}
 		}
-		t.changes.deletePlan(name)
+		t.removePlan(name)
 		t.audit(by, "plan.delete", string(name), encodeDocument(t.plans[name]), nil)
 		t.plans = maps.Clone(t.plans)
 		delete(t.plans, name)
@@ -135,7 +135,6 @@ func (m *meter) closeThrough(by actor, through day) (closed day, err error) {
 			return invalid("through", fmt.Sprintf("must be a past day; today is %s", t.today))
 		}
 		closed = max(through, t.closedThrough)
-		// Stored even when it is unchanged, since the earlier close may not be on disk yet.
 		t.putMetaNumber(metaClosed, int64(closed))
 		t.audit(by, "usage.close", through.String(), auditedClose(t.closedThrough), auditedClose(closed))
 		t.closedThrough = closed
@@ -158,16 +157,20 @@ type voidNote struct {
 }
 
 func (m *meter) voidEvent(by actor, user userID, id ulid.ULID, why string) (ev *event, duplicate bool, err error) {
-	err = m.withAccount(user, 1, func(t *txn, a *account) (err error) {
+	err = m.withAccount(user, 1, func(t *txn, a *account) error {
+		// The note is read first: if retention takes both in between, the event is gone too.
+		note, err := t.latest().void(locateEvent(id))
+		if err != nil {
+			return err
+		}
 		if ev, err = t.store.event(locateEvent(id)); err != nil {
 			return err
 		}
 		if ev == nil || ev.user != user || ev.id() != id {
 			return notFound("this user has no such event; GET /usage/{id}/events lists them")
 		}
-		if ev.void, err = t.latest().void(ev); err != nil || ev.void != nil {
-			duplicate = true
-			return err
+		if ev.void, duplicate = note, note != nil; duplicate {
+			return nil
 		}
 		if ev.day <= t.closedThrough {
 			return &fault{code: codeDayClosed, detail: fmt.Sprintf("days through %s are closed; credit the user on a later invoice", t.closedThrough)}

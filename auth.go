@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/subtle"
 	"encoding/hex"
+	"errors"
 	"strings"
 )
 
@@ -13,7 +14,7 @@ var (
 	errBadAdminKey   = &fault{code: codeBadAdminKey, detail: "send the admin key in X-Admin-Key"}
 	errBadMachineKey = &fault{code: codeBadMachineKey, detail: "send the machine key in X-Machine-Key"}
 	errBadUserKey    = &fault{code: codeBadUserKey, detail: "send a live API key as Authorization: Bearer or in X-API-Key"}
-	errOtherUser     = &fault{code: codeForbidden, detail: "X-User-Id names another user; only the admin may read across users with it"}
+	errOtherUser     = &fault{code: codeForbidden, detail: "X-User-Id names another user; send the id of the user to be read, or leave the header out"}
 	errNotReader     = &fault{
 		code: codeForbidden,
 		detail: "to read a user, send X-Admin-Key, X-Machine-Key or one of that user's API keys, " +
@@ -44,7 +45,7 @@ func (ring keyring) match(lines []string) (hash keyHash, ok bool) {
 	return hash, matches == 1
 }
 
-// fingerprint tells keys apart, and is too short to confirm a guess at one.
+// fingerprint tells keys apart. It gives away 24 bits, which a generated key can spare.
 func (h keyHash) fingerprint() string { return hex.EncodeToString(h[:3]) }
 
 func anyone(*server, *call) error { return nil }
@@ -78,6 +79,23 @@ func keyHolder(s *server, c *call) (err error) {
 	return err
 }
 
+func keyHolderOnly(s *server, c *call) error {
+	if err := keyHolder(s, c); err != nil {
+		return err
+	}
+	return c.checkClaims(string(c.user))
+}
+
+// checkClaims refuses an X-User-Id that names anyone else.
+func (c *call) checkClaims(user string) error {
+	for _, claimed := range c.r.Header["X-User-Id"] {
+		if claimed != user {
+			return errOtherUser
+		}
+	}
+	return nil
+}
+
 func readerOnly(s *server, c *call) error      { return s.admitReader(c, false) }
 func readerOrTrusted(s *server, c *call) error { return s.admitReader(c, true) }
 
@@ -85,15 +103,13 @@ func readerOrTrusted(s *server, c *call) error { return s.admitReader(c, true) }
 func (s *server) admitReader(c *call, trustedNeedsNoHeader bool) error {
 	wanted := c.r.PathValue("id")
 	if adminOnly(s, c) != nil {
-		claims := c.r.Header["X-User-Id"]
-		for _, claimed := range claims {
-			if claimed != wanted {
-				return errOtherUser
-			}
+		if err := c.checkClaims(wanted); err != nil {
+			return err
 		}
-		vouched := machineOnly(s, c) == nil || s.isTrustedCaller(c) && (len(claims) > 0 || trustedNeedsNoHeader)
+		named := trustedNeedsNoHeader || len(c.r.Header["X-User-Id"]) > 0
+		vouched := machineOnly(s, c) == nil || named && s.isTrustedCaller(c)
 		if !vouched {
-			if err := keyHolder(s, c); err != nil && err != error(errBadUserKey) { //nolint:errorlint // never wrapped
+			if err := keyHolder(s, c); err != nil && !errors.Is(err, errBadUserKey) {
 				return err
 			}
 			if c.user == "" || string(c.user) != wanted {

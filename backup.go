@@ -17,9 +17,6 @@ import (
 // its length, and the SHA-256 of all that came before.
 const backupMagic = "meterd backup 1\n"
 
-// maxRecordBytes is well above the largest record, an audited quota.
-const maxRecordBytes = 4 << 20
-
 var (
 	errNotBackup     = errors.New("it is not a meterd backup, or a newer meterd wrote it")
 	errDamagedBackup = errors.New("it is cut off or altered: its checksum does not match")

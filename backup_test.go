@@ -107,6 +107,13 @@ func TestRestoreNeverOverwrites(t *testing.T) {
 	equal(t, "events", rigOnDisk(t, dir).verified(), 1)
 }
 
+func TestServerRefusesAnUnfinishedRestore(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, restoringDir), 0o700))
+	_, err := runCommand("-data-dir", dir, "-listen-addr", "127.0.0.1:0", "-internal-addr", "off")
+	contains(t, fmt.Sprint(err), "has not finished")
+}
+
 func TestVerifyCatchesDamage(t *testing.T) {
 	today := dayFromDate(2027, 3, 10)
 	for want, damage := range map[string]func(c *changes, first event, row counter){

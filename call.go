@@ -43,11 +43,19 @@ const pooledBytes = 16 << 10
 
 func (c *call) begin(w http.ResponseWriter, r *http.Request, now time.Time) {
 	c.ResponseWriter, c.r, c.began, c.status = w, r, now, http.StatusOK
-	// At the gate the header comes from the API's client, who must not choose what is logged.
-	if c.id = c.header("X-Request-Id"); c.isGate() || !isToken(c.id, 64, "._-") {
-		c.id = newULID(now).String()
+	var offered string
+	if !c.isGate() { // there it comes from the API's client, who must not choose what is logged
+		offered = c.header("X-Request-Id")
 	}
+	c.id = requestID(offered, now)
 	c.setHeader("X-Request-Id", c.id)
+}
+
+func requestID(offered string, now time.Time) string {
+	if isToken(offered, 64, "._-") {
+		return offered
+	}
+	return newULID(now).String()
 }
 
 func (c *call) end() {

@@ -106,7 +106,7 @@ func (c *changes) putQuota(user userID, before, after *quota) {
 }
 
 func (c *changes) putPlan(p *plan)          { c.put(planKey(p.Name), encodeDocument(p)) }
-func (c *changes) deletePlan(name planName) { c.delete(planKey(name)) }
+func (c *changes) removePlan(name planName) { c.delete(planKey(name)) }
 
 func (c *changes) putUserKey(hash keyHash, k *userKey) {
 	c.put(keyHashKey(hash), encodeDocument(k))

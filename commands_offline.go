@@ -85,7 +85,7 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 	if !empty {
 		return "", firstError(err, fmt.Errorf("DATA_DIR %s is not empty, and a restore never overwrites; name a new directory", dataDir))
 	}
-	building := filepath.Join(dataDir, "restoring")
+	building := filepath.Join(dataDir, restoringDir)
 	if err := os.Mkdir(building, 0o700); err != nil {
 		return "", err
 	}
@@ -106,12 +106,6 @@ func (in *invocation) load(ctx context.Context, dir string, records io.Reader) e
 	}
 	p := newProgress(ctx, in.stderr, "kB restored", 1000)
 	defer p.finish()
-	// A write that fails in pebble never returns, so the load has one of its own.
-	loaded := make(chan error, 1)
-	go func() { loaded <- s.loadBackup(io.TeeReader(records, p)) }()
-	select {
-	case err = <-loaded:
-	case <-s.stopped:
-	}
+	err = s.orFailure(func() error { return s.loadBackup(io.TeeReader(records, p)) })
 	return firstError(err, s.close())
 }

@@ -137,8 +137,9 @@ func (c *committer) await(t ticket) error {
 	if t < g.ticket {
 		g = c.syncing
 	}
+	failed := c.failure != nil
 	c.mu.Unlock()
-	if g != nil && g.ticket == t {
+	if !failed && g != nil && g.ticket == t {
 		<-g.settled
 	}
 	if !c.isSynced(t) {
@@ -214,15 +215,17 @@ func (c *committer) finish(g *group) {
 	_ = g.batch.Close() // only returns the batch to its pool
 }
 
-// fail stops all writing for good and fails every waiting call. It reports
-// whether the committer had started.
-func (c *committer) fail(cause error) bool {
+func (c *committer) hasStarted() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.filling != nil {
-		c.haltLocked(cause)
-	}
 	return c.filling != nil
+}
+
+// fail stops all writing for good, and fails every waiting call.
+func (c *committer) fail(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.haltLocked(cause)
 }
 
 func (c *committer) haltLocked(cause error) {
@@ -230,9 +233,10 @@ func (c *committer) haltLocked(cause error) {
 		return
 	}
 	c.failure = cause
-	close(c.filling.settled)
-	if c.syncing != nil {
-		close(c.syncing.settled)
+	for _, g := range []*group{c.filling, c.syncing} {
+		if g != nil {
+			close(g.settled)
+		}
 	}
 	close(c.stopped)
 	c.nudge()

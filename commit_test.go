@@ -115,6 +115,20 @@ func TestFailedSyncIsNeverAcknowledged(t *testing.T) {
 	r.status("7").want(200, `"used":2`)
 }
 
+func TestNoAnswerRestsOnAnUnsyncedPlan(t *testing.T) {
+	r, log := newSwitchedRig(t)
+	r.admin().put("/plans/pro", `{"daily_limit":5}`).want(200)
+	r.setQuota("7", `"plan":"pro"`)
+	log.stall()
+	change := inBackground(func() reply { return r.admin().put("/plans/pro", `{"daily_limit":9}`) })
+	eventually(t, "the plan is syncing", log.waiting.Load)
+	status := inBackground(func() reply { return r.status("7") })
+	log.broken.Store(true)
+	log.resume()
+	(<-change).want(503)
+	(<-status).want(503)
+}
+
 func TestFailedSyncEndsTheServer(t *testing.T) {
 	r, log := newSwitchedRig(t)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -149,10 +163,10 @@ func TestLowDiskRefusesOnlyUsage(t *testing.T) {
 	r := prepareRig(t, "MIN_FREE_MB=10")
 	setFree := func(megabytes uint64) {
 		r.disk.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: megabytes << 20, TotalBytes: 1 << 30})
-		r.store.diskCheckedAt.Store(0)
+		r.store.diskCheckDue.Store(0)
 	}
+	r.disk.TestingSetDiskUsage(vfs.DiskUsage{AvailBytes: 10 << 20})
 	r.open()
-	setFree(10)
 	hold := r.hold("7", 1).want(201).field("hold_id")
 	setFree(9)
 	r.unchanged(func() {
@@ -163,6 +177,9 @@ func TestLowDiskRefusesOnlyUsage(t *testing.T) {
 	r.stranger().via(r.internalHandler()).get("/readyz").want(503)
 	r.stranger().via(r.internalHandler()).get("/healthz").want(200)
 	r.setQuota("7", `"daily_limit":5`)
+	r.status("7").want(200)
+	setFree(0)
+	r.admin().post("/quotas", quotaBody).want(503, `"code":"disk_low"`)
 	r.status("7").want(200)
 	setFree(11)
 	r.settle(hold, 1).want(200)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -81,6 +82,13 @@ func (s *standing) remaining() (room int64, limited bool) {
 		}
 	}
 	return room, limited
+}
+
+// isOverage reports whether limits that are not enforced have been passed.
+func (s *standing) isOverage() bool {
+	return !s.terms.enforced() && slices.ContainsFunc(s.gauges, func(g gauge) bool {
+		return g.limit.isFinite() && g.used+g.held > int64(g.limit)
+	})
 }
 
 // add updates the gauges for a call that was just charged or held.

@@ -60,7 +60,6 @@ func (s *server) download(c *call, contentType, fileName string, write func(view
 		buffered := bufio.NewWriterSize(patientWriter{c}, 64<<10)
 		if err := write(v, buffered); err != nil || buffered.Flush() != nil {
 			s.log.Warn("download cut off", "request_id", c.id, "error", firstError(err, buffered.Flush()))
-			c.status = http.StatusInternalServerError
 			panic(http.ErrAbortHandler)
 		}
 		return nil
@@ -108,7 +107,7 @@ func parseExport(c *call) (kind exportKind, days span, err error) {
 	}
 	from, to, period := c.query.Get("from"), c.query.Get("to"), c.query.Get("period")
 	if (period == "") == (from == "" && to == "") {
-		return kind, days, invalid("period", "(YYYY-MM) or from and to (YYYY-MM-DD) must be given, and not both")
+		return kind, days, &fault{code: codeInvalidValue, field: "period", detail: "send either period (YYYY-MM), or from and to (YYYY-MM-DD)"}
 	}
 	if period != "" {
 		days, err = parseMonth(period)

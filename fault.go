@@ -58,11 +58,11 @@ func invalid(field, detail string) *fault {
 }
 
 func missing(field string) *fault {
-	return &fault{code: codeMissingField, field: field, detail: field + " is required"}
+	return &fault{code: codeMissingField, field: field, detail: field + " is required; add it to the JSON body"}
 }
 
 func notFound(detail string) *fault { return &fault{code: codeNotFound, detail: detail} }
 
-func tableFull(what string, most int) *fault {
-	return &fault{code: codeTableFull, detail: fmt.Sprintf("there can be at most %d %s", most, what)}
+func tableFull(most int, whatAndRemedy string) *fault {
+	return &fault{code: codeTableFull, detail: fmt.Sprintf("there can be at most %d %s", most, whatAndRemedy)}
 }

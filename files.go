@@ -2,14 +2,18 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 )
 
-// storeDir is where pebble lives inside DATA_DIR.
-const storeDir = "store"
+// Inside DATA_DIR.
+const (
+	storeDir     = "store"
+	restoringDir = "restoring" // becomes storeDir once it is verified
+)
 
 // writeFileAtomically leaves a whole file of mode 0600, or none.
 func writeFileAtomically(path string, fill func(*os.File) error) error {
@@ -64,6 +68,9 @@ func claimDataDir(path string) (empty bool, err error) {
 	}
 	entries, err := os.ReadDir(path)
 	empty = err == nil && !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() != "lost+found" })
+	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == restoringDir }) {
+		return false, fmt.Errorf("a restore into %s has not finished; if none is running, delete %s and restore again", path, filepath.Join(path, restoringDir))
+	}
 	if empty {
 		// A mounted volume may belong to another user. What meterd puts in it is private either way.
 		_ = os.Chmod(path, 0o700) //nolint:gosec // a directory needs its search bit

@@ -48,7 +48,7 @@ func FuzzDates(f *testing.F) {
 		var out jsonWriter
 		if d, err := parseDay("date", text); err == nil {
 			out.day("", d)
-			equal(t, "the day written back", string(out), `"`+strings.TrimSpace(text)+`"`)
+			equal(t, "the day written back", string(out), `"`+text+`"`)
 		}
 		if month, err := parseMonth(text); err == nil {
 			equal(t, "the month's cycle", billingSchedule(nil).cycle(month.from+15), month)

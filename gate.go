@@ -26,7 +26,7 @@ var (
 		code:   codeProxyMisconfig,
 		detail: "the proxy must set X-Forwarded-Method and X-Forwarded-Uri, once each",
 	}
-	errBadPath       = &fault{code: codeBadPath, detail: "the path has a bad escape, a control character, or .. beside an escaped slash"}
+	errBadPath       = &fault{code: codeBadPath, detail: "the path must be UTF-8, with no bad escape, control character, or .. beside an escaped slash"}
 	errBadUserHeader = &fault{code: codeBadUserHeader, detail: "the proxy must set the header in GATE_USER_HEADER to one valid user id"}
 )
 
@@ -74,6 +74,9 @@ func (s *server) gate(c *call) error {
 	}
 	if err != nil || !s.passQuota(c) {
 		return err
+	}
+	if c.outcome.overLimit {
+		c.setHeader("X-Gate-Reason", string(resultOverLimit))
 	}
 	c.setHeader("X-User-Id", string(c.user))
 	return c.sendEmpty(http.StatusOK)

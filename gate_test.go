@@ -128,6 +128,7 @@ func TestUserKeysAreListedWithoutTheirSecret(t *testing.T) {
 
 	r.stranger().with("Authorization", "bearer  "+created.field("key")).get("/me").want(200, `"user_id":7,"daily_limit":1000`)
 	r.stranger().with("Authorization", "Bearer for-the-api", "X-Api-Key", created.field("key")).get("/me").want(200)
+	r.holderOf("7").with("X-User-Id", "8").get("/me").want(403)
 	r.admin().post("/keys", `{"user_id":7,"expires_at":%q}`, r.ago(0)).invalid("expires_at")
 	r.admin().delete("/keys/" + ids[0]).want(204)
 	r.admin().delete("/keys/" + ids[0]).want(404)

@@ -52,6 +52,7 @@ func (s *server) check(c *call) error {
 	if err := s.meter.check(&c.usage, &c.outcome); err != nil {
 		return err
 	}
+	c.setRateLimitFields()
 	c.decision(c.reply())
 	return c.sendJSON(http.StatusOK)
 }
@@ -81,7 +82,7 @@ func (s *server) hold(c *call) error {
 	return c.sendJSON(http.StatusCreated)
 }
 
-func (s *server) findHold(c *call) (err error) {
+func (s *server) holdFromPath(c *call) (err error) {
 	if c.usage.holdID, err = parseULID("hold_id", c.r.PathValue("hold_id")); err != nil {
 		return err
 	}
@@ -94,7 +95,7 @@ func (s *server) settle(c *call) error {
 	if err := c.parseWrite(&settleForm); err != nil {
 		return err
 	}
-	if err := s.findHold(c); err != nil {
+	if err := s.holdFromPath(c); err != nil {
 		return err
 	}
 	if err := s.meter.write(&c.usage, &c.outcome); err != nil {
@@ -105,7 +106,7 @@ func (s *server) settle(c *call) error {
 }
 
 func (s *server) releaseHold(c *call) error {
-	if err := s.findHold(c); err != nil {
+	if err := s.holdFromPath(c); err != nil {
 		return err
 	}
 	if err := s.meter.releaseHold(c.user, c.usage.holdID); err != nil {
@@ -132,7 +133,7 @@ func (s *server) recordBatch(c *call) error {
 	return c.sendJSON(http.StatusOK)
 }
 
-// A limitName is how a reason reads in a refusal and in the RateLimit fields.
+// limitNames say how a reason reads in a refusal and in the RateLimit fields.
 var limitNames = map[reason]struct{ policy, refusal string }{
 	dailyLimit:    {"day", "the daily limit has no room for this call"},
 	monthlyLimit:  {"month", "the monthly limit has no room for this call"},

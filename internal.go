@@ -13,7 +13,7 @@ func (a *app) internalHandler() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.illness()) })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.unreadiness()) })
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		new(call).begin(w, r, time.Now()) // sets X-Request-Id
+		w.Header().Set("X-Request-Id", requestID(r.Header.Get("X-Request-Id"), time.Now()))
 		mux.ServeHTTP(w, r)
 	})
 }
@@ -33,7 +33,7 @@ func (a *app) unreadiness() string {
 	switch {
 	case a.server.draining.Load():
 		return "shutting down"
-	case !a.store.hasRoom():
+	case a.store.needRoom(roomForUsage) != nil:
 		return "free disk space is below MIN_FREE_MB"
 	}
 	return a.illness()

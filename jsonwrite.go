@@ -14,13 +14,19 @@ type jsonWriter []byte
 
 func (w *jsonWriter) name(name string) {
 	out := *w
-	if n := len(out); n > 0 && out[n-1] != '{' && out[n-1] != '[' {
+	if n := len(out); n > 0 && out[n-1] != '{' && out[n-1] != '[' && out[n-1] != ':' {
 		out = append(out, ',')
 	}
 	if name != "" {
 		out = append(append(append(out, '"'), name...), '"', ':')
 	}
 	*w = out
+}
+
+// callersName starts a member whose name needs escaping. Its value follows, with the name "".
+func (w *jsonWriter) callersName(name string) {
+	w.text("", name)
+	*w = append(*w, ':')
 }
 
 func (w *jsonWriter) raw(name, value string) {

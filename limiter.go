@@ -42,6 +42,12 @@ type window[K comparable] struct {
 	state windowState
 }
 
+// isLive is false for a window that was opened under a longer rate. The second
+// of slack is for calls that reach the lock out of order.
+func (w *window[K]) isLive(now time.Duration, r rate) bool {
+	return now < w.ends && w.ends-now <= r.window+time.Second
+}
+
 // A rate allows so many calls in a window.
 type rate struct {
 	calls  int64
@@ -83,7 +89,7 @@ func (l *limiter[K]) take(key K, r rate, at time.Time) allowance {
 	defer shard.mu.Unlock()
 
 	w := shard.windows[key]
-	if w == nil || w.ends <= now {
+	if w == nil || !w.isLive(now, r) {
 		if w == nil {
 			w = l.makeRoom(shard, now)
 			shard.windows[key] = w
@@ -113,7 +119,7 @@ func (l *limiter[K]) peek(key K, r rate, at time.Time) allowance {
 	now := at.Sub(l.epoch)
 	shard := l.lockShard(key)
 	defer shard.mu.Unlock()
-	if w := shard.windows[key]; w != nil && w.ends > now {
+	if w := shard.windows[key]; w != nil && w.isLive(now, r) {
 		return allowance{allowed: w.count < r.calls, used: w.count, resetsIn: w.ends - now}
 	}
 	return allowance{allowed: true, resetsIn: r.window}

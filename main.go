@@ -19,10 +19,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-const (
-	drainTimeout           = 20 * time.Second
-	maxInternalConnections = 256
-)
+const drainTimeout = 20 * time.Second
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)

@@ -12,8 +12,6 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
-var errDiskLow = &fault{code: codeDiskLow, detail: "free disk space is below MIN_FREE_MB; nothing was stored, and writes resume when there is room"}
-
 // A meter decides calls and keeps the ledger of them.
 type meter struct {
 	meterOptions
@@ -24,9 +22,10 @@ type meter struct {
 	// rangeSlots bounds the memory of breakdowns over many days.
 	rangeSlots chan struct{}
 
-	settings      sync.RWMutex
-	plans         map[planName]*plan // replaced whole, never changed
-	closedThrough day
+	settings       sync.RWMutex
+	plans          map[planName]*plan // replaced whole, never changed
+	closedThrough  day
+	settingsTicket ticket // of their last change
 }
 
 type meterOptions struct {
@@ -163,8 +162,8 @@ func (m *meter) check(u *usage, out *outcome) error {
 
 // write records, consumes, holds or settles.
 func (m *meter) write(u *usage, out *outcome) error {
-	if !m.store.hasRoom() {
-		return errDiskLow
+	if err := m.store.needRoom(roomForUsage); err != nil {
+		return err
 	}
 	return m.withAccount(u.user, 1, func(t *txn, a *account) error { return t.apply(a, u, out) })
 }
@@ -178,8 +177,8 @@ type batchItem struct {
 // recordBatch stores all of a batch or none. Items that could not be parsed
 // come as faults, so that one answer names every bad item.
 func (m *meter) recordBatch(items []batchItem, faults []itemFault) (duplicates int, err error) {
-	if !m.store.hasRoom() {
-		return 0, errDiskLow
+	if err := m.store.needRoom(roomForUsage); err != nil {
+		return 0, err
 	}
 	users := make([]userID, len(items))
 	for i := range items {
@@ -251,7 +250,7 @@ func (t *txn) replay(a *account, u *usage, first *receipt, payload string, out *
 		err = t.assess(a, u.endpoint, 0, out)
 	}
 	out.receipt, out.duplicate = *first, true
-	out.verdict = verdict{allowed: true, overLimit: out.overLimit}
+	out.verdict = verdict{allowed: true, overLimit: out.isOverage()}
 	return err
 }
 

@@ -18,9 +18,6 @@ type page struct {
 	more       bool
 }
 
-// maxPageBytes ends a page of large items early.
-const maxPageBytes = 1 << 20
-
 // add writes one item, or returns errEnough if the page is full.
 func (p *page) add(cursor string, render func(*jsonWriter)) error {
 	if p.more = p.room == 0 || len(*p.out) > maxPageBytes; p.more {

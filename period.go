@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"sort"
-	"strings"
 	"time"
 )
 
@@ -18,7 +17,7 @@ func dayFromDate(year int, month time.Month, dayOfMonth int) day {
 }
 
 func parseDay(field, text string) (day, error) {
-	date, err := time.Parse(time.DateOnly, strings.TrimSpace(text))
+	date, err := time.Parse(time.DateOnly, text)
 	if err != nil || date.Year() == 0 {
 		return 0, invalid(field, "must be a real day written as YYYY-MM-DD")
 	}
@@ -48,7 +47,7 @@ func parseSpan(fromText, toText string) (span, error) {
 }
 
 func parseMonth(text string) (span, error) {
-	first, err := parseDay("period", strings.TrimSpace(text)+"-01")
+	first, err := parseDay("period", text+"-01")
 	if err != nil {
 		return span{}, invalid("period", "must be a month written as YYYY-MM")
 	}
@@ -117,11 +116,11 @@ func (s billingSchedule) changed(dayOfMonth int, today day) billingSchedule {
 
 // cycle returns the billing cycle that holds d.
 func (s billingSchedule) cycle(d day) span {
-	const never = day(1 << 30)
-	cycle := span{-never, never}
-	current := billingChange{Since: -never, DayOfMonth: 1}
+	const farOff = day(1 << 30)
+	cycle := span{-farOff, farOff}
+	current := billingChange{Since: -farOff, DayOfMonth: 1}
 	for i := 0; i <= len(s); i++ {
-		next := billingChange{Since: never}
+		next := billingChange{Since: farOff}
 		if i < len(s) {
 			next = s[i]
 		}
@@ -157,7 +156,7 @@ func lastOccurrence(dayOfMonth int, onOrBefore day) day {
 	return occurrence(dayOfMonth, onOrBefore, -1)
 }
 
-// secondsUntil rounds up and is never 0, so that waiting that long is enough.
+// secondsUntil rounds up and is farOff 0, so that waiting that long is enough.
 func secondsUntil(wait time.Duration) int64 {
 	return max(1, int64((wait+time.Second-1)/time.Second))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -21,9 +22,12 @@ func (l limit) MarshalJSON() ([]byte, error) {
 	return strconv.AppendInt(nil, int64(l), 10), nil
 }
 
-func (l *limit) UnmarshalJSON(data []byte) (err error) {
-	*l, err = field{"limit", string(data)}.limit()
-	return err
+func (l *limit) UnmarshalJSON(data []byte) error {
+	if string(data) == `"unlimited"` {
+		*l = unlimited
+		return nil
+	}
+	return json.Unmarshal(data, (*int64)(l))
 }
 
 // endpointLimits are daily limits, in compareFold order.
@@ -56,8 +60,13 @@ func (limits endpointLimits) MarshalJSON() ([]byte, error) {
 	return json.Marshal(byName)
 }
 
-func (limits *endpointLimits) UnmarshalJSON(data []byte) (err error) {
-	*limits, err = field{"endpoint_limits", string(data)}.endpointLimits()
+func (limits *endpointLimits) UnmarshalJSON(data []byte) error {
+	var byName map[endpoint]limit
+	err := json.Unmarshal(data, &byName)
+	*limits = make(endpointLimits, 0, len(byName))
+	for _, name := range slices.SortedFunc(maps.Keys(byName), compareFold) {
+		*limits = append(*limits, endpointLimit{name, byName[name]})
+	}
 	return err
 }
 

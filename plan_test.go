@@ -101,11 +101,24 @@ func TestRefusedCallsCostNothing(t *testing.T) {
 	}
 }
 
+func TestShorterRateWindowAppliesAtOnce(t *testing.T) {
+	r := newRig(t)
+	r.setQuota("7", `"rate_limit":1,"rate_window_seconds":86400`)
+	r.consume("7", "a").want(200)
+	r.setQuota("7", `"rate_window_seconds":1`)
+	r.consume("7", "a").want(200)
+	r.consume("7", "a").want(429).wantHeader("Retry-After", "1")
+}
+
 func TestUnenforcedLimitsReportOverage(t *testing.T) {
 	r := newRig(t)
 	r.setQuota("7", `"daily_limit":1,"enforce":false`)
 	equal(t, "over_limit within the limit", strings.Contains(r.consume("7", "a").want(200).text, "over_limit"), false)
-	r.consume("7", "a").want(200, `"allowed":true,"over_limit":true,"used":2,"remaining":0`)
+	for range 2 {
+		r.consume("7", "a", keyed("k")).want(200, `"allowed":true,"over_limit":true,"used":2,"remaining":0`)
+	}
+	secret, _ := r.newKey("7")
+	r.gate(gatePath, secret, "/").want(200).wantHeader("X-Gate-Reason", "over_limit")
 	r.setQuota("7", `"suspended":true`)
 	r.consume("7", "a").want(429, `"reason":"suspended"`).wantHeader("Retry-After", "")
 	r.hold("7", 1).want(429, `"reason":"suspended"`)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -45,7 +46,7 @@ func (s *server) sendProblem(c *call, err error) {
 		s.logFailure(c, err)
 		f = &fault{code: codeInternal, detail: "meterd failed; its log has the cause under this request's id"}
 	}
-	status := faultStatus[f.code]
+	status := cmp.Or(faultStatus[f.code], http.StatusInternalServerError)
 	if status == http.StatusServiceUnavailable {
 		c.setHeader("Retry-After", "1")
 	}

@@ -308,8 +308,8 @@ func (l latest) hold(id ulid.ULID) (*hold, error) {
 	return &h, err
 }
 
-func (l latest) void(ev *event) (*voidNote, error) {
-	value, found, err := l.get(voidKey(ev.day, ev.position))
+func (l latest) void(d day, at position) (*voidNote, error) {
+	value, found, err := l.get(voidKey(d, at))
 	if !found {
 		return nil, err
 	}

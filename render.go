@@ -66,10 +66,8 @@ func (r *rules) render(out *jsonWriter) {
 	out.limit("monthly_limit", r.Monthly)
 	out.object("endpoint_limits")
 	for _, l := range r.Endpoints {
-		out.text("", string(l.endpoint))
-		value := jsonWriter(nil)
-		value.limit("", l.limit)
-		*out = append(append(*out, ':'), value...)
+		out.callersName(string(l.endpoint))
+		out.limit("", l.limit)
 	}
 	out.endObject()
 	out.limit("rate_limit", r.Rate)

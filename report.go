@@ -39,7 +39,7 @@ func (m *meter) breakdown(ctx context.Context, user userID, days span) (b breakd
 		err := v.user(user, func(rows userRows) error {
 			return rows.counters(days, func(d day, c counter) error {
 				b.addCounter(d, c, places)
-				return nil
+				return ctx.Err()
 			})
 		})
 		sortEndpoints(b.endpoints)
@@ -106,22 +106,27 @@ func (m *meter) termsResolver() func(*quota) terms {
 // eventsBefore visits a user's day, newest first, by following the events'
 // links. It starts after the cursor's event, or at the newest for a zero cursor.
 func (v view) eventsBefore(user userID, d day, cursor ulid.ULID, visit func(*event) error) error {
-	keptFrom, err := v.metaDay(metaKeptFrom)
-	if err != nil {
-		return err
-	}
-	if keptFrom != 0 && d < keptFrom {
-		return &fault{code: codeEventsRemoved, detail: fmt.Sprintf("events before %s were removed by retention; the breakdown still has their totals", keptFrom)}
-	}
-	next, err := v.startOfEvents(user, d, cursor)
-	for err == nil && next != 0 {
+	first, err := v.startOfEvents(user, d, cursor)
+	for next := first; err == nil && next != 0; {
 		var ev *event
 		if ev, err = v.event(d, next); ev == nil || err != nil {
-			return firstError(err, errDamagedRecord)
+			return firstError(err, v.explainMissingEvent(d, next != first))
 		}
 		next, err = ev.previous, visit(ev)
 	}
 	return err
+}
+
+// explainMissingEvent ends a list that has begun: a late settle can follow events that are gone.
+func (v view) explainMissingEvent(d day, begun bool) error {
+	switch keptFrom, err := v.metaDay(metaKeptFrom); {
+	case err != nil || d >= keptFrom:
+		return firstError(err, errDamagedRecord)
+	case begun:
+		return nil
+	default:
+		return &fault{code: codeEventsRemoved, detail: fmt.Sprintf("events before %s were removed by retention; the breakdown still has their totals", keptFrom)}
+	}
 }
 
 func (v view) startOfEvents(user userID, d day, cursor ulid.ULID) (newest position, err error) {

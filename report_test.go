@@ -229,6 +229,7 @@ func TestCutOffExportNeverLooksComplete(t *testing.T) {
 			t.Fatalf("reading the export: got %v, want an unexpected end", err)
 		}
 		equal(t, "status over HTTP/1.0", exchange(t, dial(), fmt.Sprintf(request, 0)), http.StatusHTTPVersionNotSupported)
+		equal(t, "snapshots left open", r.store.db.Metrics().Snapshots.Count, 0)
 	})
 }
 

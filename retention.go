@@ -84,7 +84,7 @@ func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*change
 			return visit(&c, k, value)
 		})
 		if err == nil && !c.isEmpty() {
-			err = s.await(s.submit(&c))
+			err = s.commit(&c)
 		}
 		if err != nil {
 			return err

@@ -16,11 +16,12 @@ func (r *rig) records(table byte) (n int) {
 }
 
 func TestRetentionGivesSpaceBackAndChangesNoTotal(t *testing.T) {
-	r := rigOnDisk(t, t.TempDir(), "EVENT_RETENTION_DAYS=35")
+	r := rigOnDisk(t, t.TempDir(), "EVENT_RETENTION_DAYS=35", "DEFAULT_DAILY_LIMIT=unlimited")
 	for range 30 {
 		fillEndpoints(r, "7", rand.Text(), 1000)
 	}
 	r.void("7", r.record("7", "wrong").field("event_id")).want(200)
+	hold := r.hold("7", 1, `"ttl_seconds":86400`).field("hold_id")
 	r.advance(oneDay)
 	r.record("7", "kept").want(201)
 	const days = "from=2027-03-01&to=2027-03-31"
@@ -42,6 +43,8 @@ func TestRetentionGivesSpaceBackAndChangesNoTotal(t *testing.T) {
 	equal(t, "totals", r.export(days), totals)
 	equal(t, "events", r.verified(), 1)
 	r.admin().get("/usage/7/events?date=2027-03-10").want(410, `"code":"events_removed"`)
+	r.settle(hold, 5).want(200, `"day_key":"2027-03-10"`)
+	r.admin().get("/usage/7/events?date=2027-03-10").want(200, `"events":[{"quantity":5}]`)
 }
 
 func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {

@@ -24,7 +24,7 @@ func apiRoutes() []route {
 		{"GET " + gatePath, machineOnly, "", noBody, (*server).gate},
 		{"GET " + nginxGatePath, machineOnly, "", noBody, (*server).gate},
 
-		{"GET /me", keyHolder, "", noBody, (*server).status},
+		{"GET /me", keyHolderOnly, "", noBody, (*server).status},
 		{"GET /quotas/{id}", readerOrTrusted, "", noBody, (*server).status},
 		{"GET /usage/{id}/breakdown", readerOnly, "date from to", noBody, (*server).breakdown},
 		{"GET /usage/{id}/events", readerOnly, "date cursor limit", noBody, (*server).listEvents},

@@ -94,8 +94,15 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := s.calls.Get().(*call)
 	c.begin(w, r, s.meter.clock())
 	c.route = s.metrics.unrouted
-	defer s.finish(c)
+	returned := false
+	defer func() {
+		if !returned {
+			c.status = http.StatusInternalServerError // a cut-off download, or a panic
+		}
+		s.finish(c)
+	}()
 	s.chain(c)
+	returned = true
 }
 
 func (s *server) finish(c *call) {
@@ -147,7 +154,7 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 // is done for it. A proxy's gate calls are counted by the gate instead.
 func (s *server) limitAddresses(next func(*call)) func(*call) {
 	return func(c *call) {
-		if c.isGate() && c.r.Method == http.MethodGet && machineOnly(s, c) == nil {
+		if c.isGate() && (c.r.Method == http.MethodGet || c.r.Method == http.MethodHead) && machineOnly(s, c) == nil {
 			next(c)
 		} else if window := s.takeAddress(c); s.passAddress(c, window) {
 			next(c)

@@ -26,6 +26,7 @@ const pebbleFormat = pebble.FormatTableFormatV6
 const (
 	memTableBytes   = 8 << 20
 	blockCacheBytes = 40 << 20 // memtables are charged to it
+	lastFreeBytes   = 1 << 20  // below it, not even the admin writes
 )
 
 var errStoreInUse = errors.New("in use by another meterd")
@@ -47,14 +48,18 @@ type store struct {
 	reader
 	db *pebble.DB
 
-	diskLow       atomic.Bool
-	diskCheckedAt atomic.Int64
+	errorLoggedAt atomic.Int64 // Unix seconds
+	openedAt      time.Time
+	diskLevel     atomic.Int32
+	diskCheckDue  atomic.Int64 // nanoseconds after openedAt
 }
 
 func openStore(options storeOptions) (*store, error) {
-	s := &store{storeOptions: options, committer: newCommitter()}
-	var err error
-	s.db, err = pebble.Open(options.dir, s.pebbleOptions())
+	s := &store{storeOptions: options, committer: newCommitter(), openedAt: time.Now()}
+	err := s.orFailure(func() (err error) {
+		s.db, err = pebble.Open(options.dir, s.pebbleOptions())
+		return err
+	})
 	if errors.Is(err, syscall.EAGAIN) {
 		return nil, errStoreInUse
 	} else if err != nil {
@@ -72,12 +77,25 @@ func openStore(options storeOptions) (*store, error) {
 	return s, nil
 }
 
+// orFailure runs a call into pebble that never returns if the store fails.
+func (s *store) orFailure(call func() error) error {
+	returned := make(chan error, 1)
+	go func() { returned <- call() }()
+	select {
+	case err := <-returned:
+		return err
+	case <-s.stopped:
+		return s.failure
+	}
+}
+
 func (s *store) pebbleOptions() *pebble.Options {
 	options := &pebble.Options{
 		FS:                    s.fs,
 		ReadOnly:              s.readOnly,
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},
+		EventListener:         &pebble.EventListener{BackgroundError: s.backgroundError},
 		CacheSize:             blockCacheBytes,
 		MemTableSize:          cmp.Or(s.memTable, memTableBytes),
 		L0CompactionThreshold: 4,
@@ -107,7 +125,14 @@ func (s *store) checkFormat() error {
 func (s *store) write(fill func(*changes)) error {
 	var c changes
 	fill(&c)
-	return s.await(s.submit(&c))
+	return s.commit(&c)
+}
+
+func (s *store) commit(c *changes) error {
+	if err := s.needRoom(roomForAdmin); err != nil {
+		return err
+	}
+	return s.await(s.submit(c))
 }
 
 // close waits for queued writes. A failed store is left as it is: pebble may
@@ -120,34 +145,59 @@ func (s *store) close() error {
 }
 
 // A view is the store at one instant, holding only what is on disk.
-type view struct {
-	reader
-	snapshot *pebble.Snapshot
-}
+type view struct{ reader }
 
 // read calls use with a view.
-func (s *store) read(use func(view) error) error {
+func (s *store) read(use func(view) error) (err error) {
 	snapshot := s.db.NewSnapshot()
+	defer func() { err = firstError(err, snapshot.Close()) }() // a cut-off download leaves by a panic
 	// pebble shows a write before it is synced, so wait out the one in flight.
-	err := s.await(s.inFlight())
-	if err == nil {
-		err = use(view{reader{snapshot}, snapshot})
+	if err := s.await(s.inFlight()); err != nil {
+		return err
 	}
-	return firstError(err, snapshot.Close())
+	return use(view{reader{snapshot}})
 }
 
-// hasRoom reports whether the disk is above its reserve. pebble cannot go on
-// after a failed log write, so usage must be refused well before that.
-func (s *store) hasRoom() bool {
-	const recheckAfter = int64(10 * time.Millisecond)
-	now, checked := time.Now().UnixNano(), s.diskCheckedAt.Load()
-	if s.minFreeBytes > 0 && (now-checked > recheckAfter || now < checked) && s.diskCheckedAt.CompareAndSwap(checked, now) {
-		free, err := s.freeBytes()
-		if low := err != nil || free < s.minFreeBytes; s.diskLow.Swap(low) != low {
-			s.log.Warn("free disk space crossed MIN_FREE_MB", "refusing_usage", low, "free_mb", free>>20, "error", err)
-		}
+// A diskLevel says which writes there is room for. pebble cannot go on after
+// a failed log write, so each kind is refused well before that.
+type diskLevel int32
+
+const (
+	roomForUsage diskLevel = iota
+	roomForAdmin           // below MIN_FREE_MB
+	roomForNothing
+)
+
+var errDiskLow = &fault{code: codeDiskLow, detail: "the disk is nearly full; nothing was stored, and writes resume when there is room"}
+
+// needRoom fails if the disk is fuller than a level.
+func (s *store) needRoom(level diskLevel) error {
+	const recheckAfter = 10 * time.Millisecond
+	if s.minFreeBytes == 0 {
+		return nil
 	}
-	return !s.diskLow.Load()
+	now, due := int64(time.Since(s.openedAt)), s.diskCheckDue.Load()
+	if now >= due && s.diskCheckDue.CompareAndSwap(due, now+int64(recheckAfter)) {
+		s.checkDisk()
+	}
+	if diskLevel(s.diskLevel.Load()) > level {
+		return errDiskLow
+	}
+	return nil
+}
+
+func (s *store) checkDisk() {
+	free, err := s.freeBytes()
+	level := roomForUsage
+	if err != nil || free < min(s.minFreeBytes/2, lastFreeBytes) {
+		level = roomForNothing
+	} else if free < s.minFreeBytes {
+		level = roomForAdmin
+	}
+	if s.diskLevel.Swap(int32(level)) != int32(level) {
+		s.log.Warn("free disk space changed what can be written", "usage", level == roomForUsage, "admin", level <= roomForAdmin,
+			"free_mb", free>>20, "error", err)
+	}
 }
 
 func (s *store) freeBytes() (uint64, error) {
@@ -172,11 +222,18 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 
 // Fatalf must not return: pebble would report the failed commit as a success.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
-	err := fmt.Errorf(format, args...)
-	if !l.store.fail(err) {
-		panic(err) // still opening, so there is nobody to hand the failure to
-	}
+	l.store.fail(fmt.Errorf(format, args...))
 	select {} // the process is on its way out
+}
+
+// backgroundError hears of a failed flush or compaction, which pebble tries
+// again without end. Opening waits for one, so there it must be the last word.
+func (s *store) backgroundError(err error) {
+	if !s.hasStarted() {
+		s.fail(err)
+	} else if now := time.Now().Unix(); s.errorLoggedAt.Swap(now) != now {
+		s.log.Error("store error", "error", err)
+	}
 }
 
 func firstError(first, second error) error {

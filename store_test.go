@@ -51,7 +51,9 @@ func readEveryRecord(r *rig, ids sampleIDs) {
 	r.admin().get("/audit").want(200, `"entries":[{"action":"usage.close"},{},{},{},{},{"action":"plan.set"}]`)
 	r.admin().get("/usage/7/events").want(200, `"events":[{"quantity":20},{"void_reason":"sent by mistake"}]`)
 	r.admin().get("/usage/7/events?date=2027-03-08").want(200, `"events":[{"endpoint":"POST /é","occurred_at":"2027-03-08T10:00:00.5Z"}]`)
-	r.admin().get("/usage/7/events?date=2027-01-01").want(410)
+	keptFrom, err := r.store.metaDay(metaKeptFrom)
+	must(r.t, err)
+	equal(r.t, "events are kept from", keptFrom.String(), "2027-02-03")
 	r.admin().get("/usage/org_1/events?limit=1").want(200, `"events":[{"endpoint":"folded"}]`)
 	equal(r.t, "invoices", r.export("period=2027-03"),
 		"user_id,from,to,count,quantity\n7,2027-03-01,2027-03-09,1,4\n7,2027-03-10,2027-04-09,1,20\norg_1,2027-03-01,2027-03-31,1001,1001\n")

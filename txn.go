@@ -35,6 +35,9 @@ type scope struct {
 // rests on a write that a crash could take back.
 func (m *meter) transact(s scope, work func(*txn) error) error {
 	if s.writes > 0 {
+		if err := m.store.needRoom(roomForAdmin); err != nil {
+			return err
+		}
 		if err := m.store.reserve(s.writes); err != nil {
 			return err
 		}
@@ -71,7 +74,7 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 		t.unlock(s)
 	}()
 	t.now = t.clock()
-	t.today = t.openDay(t.now)
+	t.today, last = t.openDay(t.now), t.settingsTicket
 	for _, a := range t.accounts {
 		if a.asOf != t.today {
 			if !t.store.isSynced(a.ticket) {
@@ -90,7 +93,9 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 		return last, true, err
 	}
 	if err == nil {
-		last = t.store.submit(&t.changes)
+		if last = t.store.submit(&t.changes); s.exclusive {
+			t.settingsTicket = last
+		}
 	}
 	for _, a := range t.accounts {
 		if err == nil {

@@ -41,20 +41,24 @@ const (
 
 // The bounds on tables and queues.
 const (
-	maxDayEndpoints    = 1000
-	maxEndpointLimits  = 1000
-	maxOpenHolds       = 1000
-	maxPlans           = 1000
-	maxBillingChanges  = 1000
-	maxQueuedWrites    = 100_000
-	maxBufferedBodies  = 32 << 20
-	maxBufferedLog     = 1 << 20
-	maxAccountBytes    = 48 << 20
-	maxCachedUserKeys  = 200_000
-	maxRateUsers       = 200_000
-	maxGateRepeats     = 32_768
-	maxStreams         = 8
-	maxRangeBreakdowns = 2
+	maxDayEndpoints        = 1000
+	maxEndpointLimits      = 1000
+	maxOpenHolds           = 1000
+	maxPlans               = 1000
+	maxBillingChanges      = 1000
+	maxQueuedWrites        = 100_000
+	maxBufferedBodies      = 32 << 20
+	maxBufferedLog         = 1 << 20
+	maxAccountBytes        = 48 << 20
+	maxCachedUserKeys      = 200_000
+	maxRateUsers           = 200_000
+	maxGateRepeats         = 32_768
+	maxStreams             = 8
+	maxRangeBreakdowns     = 1
+	maxPageBytes           = 1 << 20 // ends a page of large items early
+	maxRecordBytes         = 4 << 20 // well above the largest record, an audited quota
+	maxAlertsAtOnce        = 16
+	maxInternalConnections = 256
 )
 
 // A userID is an integer in decimal or a text id. 7 and "7" are one user.

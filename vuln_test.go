@@ -134,7 +134,7 @@ func TestV08_DateMustBeARealDay(t *testing.T) {
 	readers := append(readersOf(r, "7"), r.admin(), r.machine())
 	r.unchanged(func() {
 		for _, reader := range readers {
-			for _, bad := range []string{"today", "2027-3-10", "10/03/2027", "2027-02-29", "2027-13-01", "0000-01-01", "../../etc/passwd", "2027-03-10/../8", "2027-03-10' OR '1"} {
+			for _, bad := range []string{"today", "2027-3-10", "10/03/2027", "2027-02-29", "2027-13-01", "0000-01-01", "2027-03-10\n", "../../etc/passwd", "2027-03-10/../8", "2027-03-10' OR '1"} {
 				reader.get("/usage/7/breakdown?date=" + url.QueryEscape(bad)).invalid("date")
 			}
 			reader.get("/usage/7/breakdown?date=2027-03-10").want(200, `"total":1`)

@@ -24,7 +24,6 @@ const (
 	alertFirstBackOff = time.Second
 	alertMaxBackOff   = time.Hour
 	alertLifetime     = 72 * time.Hour
-	alertsAtOnce      = 16
 )
 
 // A courier delivers stored alerts as Standard Webhooks messages. It works
@@ -41,16 +40,19 @@ type courier struct {
 
 var webhookClient = &http.Client{
 	Timeout:       alertTimeout,
-	Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: alertsAtOnce, IdleConnTimeout: time.Minute},
+	Transport:     &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: maxAlertsAtOnce, IdleConnTimeout: time.Minute},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
 // deliverDue tries every alert whose time has come.
 func (c *courier) deliverDue(ctx context.Context) error {
 	for {
+		if c.store.needRoom(roomForAdmin) != nil {
+			return nil //nolint:nilerr // a delivery could not be noted, so it would be repeated without end
+		}
 		var due []*alert
 		err := c.store.read(func(v view) (err error) {
-			due, err = v.dueAlerts(c.clock(), alertsAtOnce)
+			due, err = v.dueAlerts(c.clock(), maxAlertsAtOnce)
 			return err
 		})
 		if err != nil || len(due) == 0 {
