@@ -96,36 +96,67 @@ type account struct {
 	mu      sync.Mutex
 	user    userID
 	ticket  ticket
-	asOf    day   // the day it was loaded on; 0 if it must be loaded again
 	bytes   int32 // as last counted in its shard
 	evicted bool
 	reused  bool // since the last eviction pass
-	ledger
+
+	quota *quota
+	today dayUsage // its day is 0 if the account must be loaded again
+	*extras
 }
 
-// A ledger is the part of an account that is loaded from the store.
-type ledger struct {
-	quota   *quota
-	days    []dayUsage
-	cycles  []cycleUsage
-	holds   []hold // open ones, soonest to expire first
-	alerted []alertMark
+// extras are what most accounts do without, and those share noExtras.
+type extras struct {
+	otherDays []dayUsage
+	cycles    []cycleUsage
+	holds     []hold // open ones, soonest to expire first
+	alerted   []alertMark
+}
+
+var noExtras = new(extras)
+
+// own returns extras that may be changed.
+func (a *account) own() *extras {
+	if a.extras == noExtras {
+		a.extras = new(extras)
+	}
+	return a.extras
+}
+
+func (a *account) invalidate() { a.today.day = 0 }
+
+func (a *account) cachedDay(d day) *dayUsage {
+	if a.today.day == d {
+		return &a.today
+	}
+	for i := range a.otherDays {
+		if a.otherDays[i].day == d {
+			return &a.otherDays[i]
+		}
+	}
+	return nil
 }
 
 // size estimates the memory that the account keeps alive.
 func (a *account) size() int32 {
-	const accountBytes, quotaBytes, dayBytes, counterBytes, holdBytes, smallBytes = 224, 160, 48, 32, 256, 64
-	// A user with few endpoints most likely shares their names with other users.
-	const sharedNames, nameBytes = 16, maxEndpointBytes
-	size := accountBytes + len(a.user) + cap(a.holds)*holdBytes + (cap(a.cycles)+cap(a.alerted))*smallBytes
-	if a.quota != nil && a.quota != noQuota {
-		size += quotaBytes + (len(a.quota.Endpoints)+len(a.quota.Billing))*smallBytes
+	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 176, 160, 96, 192, 48
+	size := accountBytes + len(a.user) + a.today.size()
+	if a.quota != noQuota {
+		size += quotaBytes + (len(a.quota.Endpoints)+len(a.quota.Billing))*itemBytes
 	}
-	for i := range a.days {
-		counters := a.days[i].counters
-		size += dayBytes + cap(counters)*counterBytes + max(0, len(counters)-sharedNames)*nameBytes
+	if a.extras != noExtras {
+		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.cycles)+cap(a.alerted))*itemBytes
+		for i := range a.otherDays {
+			size += a.otherDays[i].size()
+		}
 	}
 	return int32(size)
+}
+
+// size takes a day's first few endpoints to share their names with other users.
+func (d *dayUsage) size() int {
+	const counterBytes, sharedNames = 32, 32
+	return cap(d.counters)*counterBytes + max(0, len(d.counters)-sharedNames)*maxEndpointBytes
 }
 
 // An accountCache holds the accounts of active users within a budget of bytes.
@@ -162,7 +193,8 @@ func (c *accountCache) lock(user userID) *account {
 		shard.mu.Lock()
 		a, cached := shard.accounts[user]
 		if !cached {
-			a = &account{user: userID(strings.Clone(string(user)))} // user may point into a whole request
+			// The id is copied because it may point into a whole request.
+			a = &account{user: userID(strings.Clone(string(user))), quota: noQuota, extras: noExtras}
 			shard.accounts[a.user] = a
 		}
 		shard.mu.Unlock()

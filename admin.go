@@ -65,7 +65,9 @@ func (t *txn) replaceQuota(by actor, action string, a *account, next *quota) {
 	next.UpdatedAt = t.timestamp()
 	t.putQuota(a.user, a.quota, next)
 	t.audit(by, action, string(a.user), a.quota.audited(), next.audited())
-	a.quota, a.cycles = next, nil
+	if a.quota = next; a.cycles != nil {
+		a.own().cycles = nil
+	}
 }
 
 // audited is the quota in the fields that set it.

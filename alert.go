@@ -50,7 +50,7 @@ func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
 			if err != nil {
 				return err
 			}
-			if a.alerted = append(a.alerted, mark); !sent {
+			if a.own().alerted = append(a.alerted, mark); !sent {
 				t.putAlerted(a.user, mark)
 				t.putAlert(&alert{ID: newULID(t.now), Due: t.timestamp(), Body: alertBody(a.user, g, percent, t.timestamp())})
 			}

@@ -42,11 +42,17 @@ func (a *account) holdsExpiringBy(instant time.Time) int {
 	return sort.Search(len(a.holds), func(i int) bool { return a.holds[i].expires.After(instant) })
 }
 
+func (a *account) setHolds(holds []hold) {
+	if len(holds) > 0 {
+		a.own().holds = holds
+	} else if a.holds != nil {
+		a.own().holds = nil
+	}
+}
+
 func (a *account) dropExpiredHolds(now time.Time) {
-	if expired := a.holdsExpiringBy(now); expired == len(a.holds) {
-		a.holds = nil
-	} else {
-		a.holds = slices.Delete(a.holds, 0, expired)
+	if len(a.holds) > 0 {
+		a.setHolds(slices.Delete(a.holds, 0, a.holdsExpiringBy(now)))
 	}
 }
 
@@ -58,16 +64,14 @@ func (t *txn) openHold(a *account, u *usage, out *outcome) {
 	out.receipt = receipt{id: newULID(t.now), ttl: u.ttl}
 	name := endpoint(strings.Clone(string(u.endpoint))) // it points into the whole request
 	h := hold{id: out.id, user: a.user, endpoint: name, quantity: u.quantity, day: t.today, expires: out.holdExpiry()}
-	a.holds = slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h)
+	a.setHolds(slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h))
 	t.putHold(&h)
 }
 
 func (t *txn) closeHold(a *account, h *hold, state holdState) {
 	h.state = state
 	t.putHold(h)
-	if a.holds = slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == h.id }); len(a.holds) == 0 {
-		a.holds = nil
-	}
+	a.setHolds(slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == h.id }))
 }
 
 func findHold(records latest, id ulid.ULID, now time.Time) (*hold, error) {

@@ -150,7 +150,7 @@ func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 				for b.Loop() {
 					if !cached {
 						a := r.meter.cache.lock("7")
-						a.asOf = 0
+						a.invalidate()
 						r.meter.cache.unlock(a)
 					}
 					if err := r.meter.check(&items[0].usage, &out); err != nil {

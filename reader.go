@@ -261,6 +261,15 @@ func (u userRows) counters(days span, visit func(day, counter) error) error {
 	})
 }
 
+func (u userRows) dayUsage(d day) (dayUsage, error) {
+	loaded := dayUsage{day: d}
+	err := u.counters(span{d, d}, func(_ day, c counter) error {
+		loaded.load(c)
+		return nil
+	})
+	return loaded, err
+}
+
 // openHolds returns the holds that are live at now, soonest to expire first.
 func (u userRows) openHolds(now time.Time) (holds []hold, err error) {
 	prefix := openHoldPrefix(u.user)

@@ -138,10 +138,9 @@ func (v view) startOfEvents(user userID, d day, cursor ulid.ULID) (newest positi
 		return ev.previous, nil
 	}
 	err = v.user(user, func(rows userRows) error {
-		return rows.counters(span{d, d}, func(_ day, c counter) error {
-			newest = max(newest, c.newest)
-			return nil
-		})
+		whole, err := rows.dayUsage(d)
+		newest = whole.newest
+		return err
 	})
 	return newest, err
 }

@@ -76,7 +76,7 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 	t.now = t.clock()
 	t.today, last = t.openDay(t.now), t.settingsTicket
 	for _, a := range t.accounts {
-		if a.asOf != t.today {
+		if a.today.day != t.today {
 			if !t.store.isSynced(a.ticket) {
 				return a.ticket, false, nil
 			}
@@ -101,7 +101,7 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 		if err == nil {
 			a.ticket = last
 		} else {
-			a.asOf = 0 // undoes what work did to it
+			a.invalidate() // undoes what work did to it
 		}
 	}
 	return last, true, err
@@ -142,51 +142,40 @@ func (t *txn) account(user userID) *account {
 func (t *txn) latest() latest { return latest{t.store, &t.changes} }
 
 func (t *txn) load(a *account) (err error) {
-	a.asOf, a.ledger = 0, ledger{}
+	a.today, a.extras = dayUsage{}, noExtras
 	if a.quota, err = t.store.quota(a.user); err != nil {
 		return err
 	}
+	var today dayUsage
+	var holds []hold
 	err = t.store.user(a.user, func(rows userRows) (err error) {
-		if err = a.loadDay(rows, t.today); err == nil {
-			a.holds, err = rows.openHolds(t.now)
+		if today, err = rows.dayUsage(t.today); err == nil {
+			holds, err = rows.openHolds(t.now)
 		}
 		return err
 	})
 	if err == nil {
-		a.asOf = t.today
+		a.today = today
+		a.setHolds(holds)
 	}
 	return err
-}
-
-func (a *account) loadDay(rows userRows, d day) error {
-	loaded := dayUsage{day: d}
-	err := rows.counters(span{d, d}, func(_ day, c counter) error {
-		loaded.load(c)
-		return nil
-	})
-	if err == nil {
-		a.days = append(a.days, loaded)
-	}
-	return err
-}
-
-func (a *account) cachedDay(d day) *dayUsage {
-	for i := range a.days {
-		if a.days[i].day == d {
-			return &a.days[i]
-		}
-	}
-	return nil
 }
 
 // dayUsage returns a user's day. One that is not in memory has no writes on
 // their way, so the store has all of it.
 func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
-	if a.cachedDay(d) == nil {
-		if err := t.store.user(a.user, func(rows userRows) error { return a.loadDay(rows, d) }); err != nil {
-			return nil, err
-		}
+	if cached := a.cachedDay(d); cached != nil {
+		return cached, nil
 	}
+	var loaded dayUsage
+	err := t.store.user(a.user, func(rows userRows) (err error) {
+		loaded, err = rows.dayUsage(d)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.own().otherDays = append(a.otherDays, loaded)
 	return a.cachedDay(d), nil
 }
 
@@ -198,7 +187,10 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 		}
 	}
 	cycle := cycleUsage{days: a.quota.Billing.cycle(d)}
-	for _, cached := range a.days {
+	if cycle.days.contains(a.today.day) {
+		cycle.used = a.today.used
+	}
+	for _, cached := range a.otherDays {
 		if cycle.days.contains(cached.day) {
 			cycle.used += cached.used
 		}
@@ -212,7 +204,7 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 		})
 	})
 	if err == nil {
-		a.cycles = append(a.cycles, cycle)
+		a.own().cycles = append(a.cycles, cycle)
 	}
 	return cycle, err
 }
