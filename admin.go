@@ -161,7 +161,7 @@ type voidNote struct {
 func (m *meter) voidEvent(by actor, user userID, id ulid.ULID, why string) (ev *event, duplicate bool, err error) {
 	err = m.withAccount(user, 1, func(t *txn, a *account) error {
 		// The note is read first: if retention takes both in between, the event is gone too.
-		note, err := t.latest().void(locateEvent(id))
+		note, err := t.latest.void(locateEvent(id))
 		if err != nil {
 			return err
 		}

@@ -46,7 +46,7 @@ func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
 			if slices.Contains(a.alerted, mark) {
 				continue
 			}
-			sent, err := t.latest().alerted(a.user, mark)
+			sent, err := t.latest.alerted(a.user, mark)
 			if err != nil {
 				return err
 			}

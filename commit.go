@@ -155,12 +155,20 @@ func (c *committer) inFlight() ticket {
 	return c.filling.ticket - 1
 }
 
-// queuedValue finds a value that was submitted but may not be in pebble yet.
-func (c *committer) queuedValue(k key) (value []byte, found bool) {
+// queuedGroups returns the groups that may not be in pebble yet, newest first.
+func (c *committer) queuedGroups() [2]*group {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if value, found = c.filling.recent[string(k)]; !found && c.syncing != nil {
-		value, found = c.syncing.recent[string(k)]
+	return [2]*group{c.filling, c.syncing}
+}
+
+func (c *committer) queuedValue(groups [2]*group, k key) (value []byte, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, g := range groups {
+		if g != nil && !found {
+			value, found = g.recent[string(k)]
+		}
 	}
 	return value, found
 }

@@ -74,25 +74,32 @@ func (t *txn) closeHold(a *account, h *hold, state holdState) {
 	a.setHolds(slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == h.id }))
 }
 
-func findHold(records latest, id ulid.ULID, now time.Time) (*hold, error) {
-	h, err := records.hold(id)
-	if err == nil && (h == nil || h.lapsed(now)) {
-		err = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
+var errNoHold = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
+
+func (t *txn) findHold(a *account, id ulid.ULID) (*hold, error) {
+	for i := range a.holds {
+		if a.holds[i].id == id {
+			return new(a.holds[i]), nil
+		}
+	}
+	h, err := t.latest.hold(id)
+	if err == nil && (h == nil || h.lapsed(t.now)) {
+		err = errNoHold
 	}
 	return h, err
 }
 
 // holdUser says whose lock a hold needs. Its state must be read again under that lock.
 func (m *meter) holdUser(id ulid.ULID) (userID, error) {
-	h, err := findHold(latest{m.store, new(changes)}, id, m.clock())
-	if err != nil {
-		return "", err
+	h, err := m.store.hold(id) // a caller learns an id only once it is stored
+	if h == nil || err != nil {
+		return "", firstError(err, errNoHold)
 	}
 	return h.user, nil
 }
 
 func (t *txn) settle(a *account, u *usage, out *outcome) error {
-	h, err := findHold(t.latest(), u.holdID, t.now)
+	h, err := t.findHold(a, u.holdID)
 	switch {
 	case err != nil:
 		return err
@@ -117,7 +124,7 @@ func (t *txn) settle(a *account, u *usage, out *outcome) error {
 
 func (m *meter) releaseHold(user userID, id ulid.ULID) error {
 	return m.withAccount(user, 1, func(t *txn, a *account) error {
-		h, err := findHold(t.latest(), id, t.now)
+		h, err := t.findHold(a, id)
 		switch {
 		case err != nil:
 			return err

@@ -214,7 +214,7 @@ func (t *txn) apply(a *account, u *usage, out *outcome) (err error) {
 	out.duplicate = false
 	var payload string
 	if u.key != "" {
-		first, err := t.latest().receipt(u.user, u.key)
+		first, err := t.latest.receipt(u.user, u.key)
 		if err != nil {
 			return err
 		}

@@ -153,6 +153,16 @@ func (r reader) event(d day, at position) (*event, error) {
 	return &ev, err
 }
 
+func (r reader) hold(id ulid.ULID) (*hold, error) { return foundHold(r.get(holdKey(id))) }
+
+func foundHold(value []byte, found bool, err error) (*hold, error) {
+	if !found {
+		return nil, err
+	}
+	h, err := decodeHold(value)
+	return &h, err
+}
+
 func (r reader) userKey(hash keyHash) (*userKey, error) {
 	return getDocument[userKey](r, keyHashKey(hash))
 }
@@ -280,52 +290,4 @@ func (u userRows) openHolds(now time.Time) (holds []hold, err error) {
 		return err
 	})
 	return holds, err
-}
-
-// latest looks up a record that was stored with putRecent, wherever it is on its
-// way to the disk. Queued groups are asked before pebble, which they move into.
-type latest struct {
-	store   *store
-	changes *changes
-}
-
-func (l latest) get(k key) (value []byte, found bool, err error) {
-	if value, found = l.changes.recent[string(k)]; found {
-		return value, true, nil
-	}
-	if value, found = l.store.queuedValue(k); found {
-		return value, true, nil
-	}
-	return l.store.get(k)
-}
-
-func (l latest) receipt(user userID, k idempotencyKey) (*receipt, error) {
-	value, found, err := l.get(receiptKey(user, k))
-	if !found {
-		return nil, err
-	}
-	r, err := decodeReceipt(value)
-	return &r, err
-}
-
-func (l latest) hold(id ulid.ULID) (*hold, error) {
-	value, found, err := l.get(holdKey(id))
-	if !found {
-		return nil, err
-	}
-	h, err := decodeHold(value)
-	return &h, err
-}
-
-func (l latest) void(d day, at position) (*voidNote, error) {
-	value, found, err := l.get(voidKey(d, at))
-	if !found {
-		return nil, err
-	}
-	return decodeDocument[voidNote](value)
-}
-
-func (l latest) alerted(user userID, mark alertMark) (bool, error) {
-	_, found, err := l.get(alertedKey(user, mark))
-	return found, err
 }

@@ -16,6 +16,7 @@ import (
 type txn struct {
 	*meter
 	changes
+	latest   latest
 	now      time.Time
 	today    day
 	accounts []*account // sorted by user
@@ -44,7 +45,7 @@ func (m *meter) transact(s scope, work func(*txn) error) error {
 		defer m.store.release(s.writes)
 	}
 	t := txnPool.Get().(*txn)
-	t.meter = m
+	t.meter, t.latest = m, latest{store: m.store, changes: &t.changes}
 	defer txnPool.Put(t)
 	for {
 		last, ran, err := t.attempt(s, work)
@@ -129,6 +130,7 @@ func (t *txn) unlock(s scope) {
 	}
 	clear(t.accounts)
 	t.accounts = t.accounts[:0]
+	t.latest.close()
 	t.reset()
 }
 
@@ -138,8 +140,6 @@ func (t *txn) account(user userID) *account {
 	})
 	return t.accounts[i]
 }
-
-func (t *txn) latest() latest { return latest{t.store, &t.changes} }
 
 func (t *txn) load(a *account) (err error) {
 	a.today, a.extras = dayUsage{}, noExtras
