@@ -101,14 +101,14 @@ type account struct {
 	reused  bool // since the last eviction pass
 
 	quota *quota
-	today dayUsage // its day is 0 if the account must be loaded again
+	today dayUsage   // its day is 0 if the account must be loaded again
+	cycle cycleUsage // the last one asked for, if any
 	*extras
 }
 
 // extras are what most accounts do without, and those share noExtras.
 type extras struct {
 	otherDays []dayUsage
-	cycles    []cycleUsage
 	holds     []hold // open ones, soonest to expire first
 	alerted   []alertMark
 }
@@ -139,13 +139,13 @@ func (a *account) cachedDay(d day) *dayUsage {
 
 // size estimates the memory that the account keeps alive.
 func (a *account) size() int32 {
-	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 176, 160, 96, 192, 48
+	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 192, 160, 80, 192, 48
 	size := accountBytes + len(a.user) + a.today.size()
 	if a.quota != noQuota {
-		size += quotaBytes + (len(a.quota.Endpoints)+len(a.quota.Billing))*itemBytes
+		size += quotaBytes + len(a.quota.Endpoints)*itemBytes + len(a.quota.Billing)*16
 	}
 	if a.extras != noExtras {
-		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.cycles)+cap(a.alerted))*itemBytes
+		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.alerted))*itemBytes
 		for i := range a.otherDays {
 			size += a.otherDays[i].size()
 		}

@@ -65,9 +65,7 @@ func (t *txn) replaceQuota(by actor, action string, a *account, next *quota) {
 	next.UpdatedAt = t.timestamp()
 	t.putQuota(a.user, a.quota, next)
 	t.audit(by, action, string(a.user), a.quota.audited(), next.audited())
-	if a.quota = next; a.cycles != nil {
-		a.own().cycles = nil
-	}
+	a.quota, a.cycle = next, cycleUsage{}
 }
 
 // audited is the quota in the fields that set it.

@@ -25,7 +25,7 @@ const pebbleFormat = pebble.FormatTableFormatV6
 
 const (
 	memTableBytes   = 8 << 20
-	blockCacheBytes = 40 << 20 // memtables are charged to it
+	blockCacheBytes = 48 << 20 // memtables are charged to it
 	lastFreeBytes   = 1 << 20  // below it, not even the admin writes
 )
 

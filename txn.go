@@ -142,7 +142,7 @@ func (t *txn) account(user userID) *account {
 }
 
 func (t *txn) load(a *account) (err error) {
-	a.today, a.extras = dayUsage{}, noExtras
+	a.today, a.cycle, a.extras = dayUsage{}, cycleUsage{}, noExtras
 	if a.quota, err = t.store.quota(a.user); err != nil {
 		return err
 	}
@@ -181,10 +181,8 @@ func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
 
 // cycleUsage returns the billing cycle that holds d, summed from its days.
 func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
-	for _, cached := range a.cycles {
-		if cached.days.contains(d) {
-			return cached, nil
-		}
+	if a.cycle.days.contains(d) {
+		return a.cycle, nil
 	}
 	cycle := cycleUsage{days: a.quota.Billing.cycle(d)}
 	if cycle.days.contains(a.today.day) {
@@ -204,7 +202,7 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 		})
 	})
 	if err == nil {
-		a.own().cycles = append(a.cycles, cycle)
+		a.cycle = cycle
 	}
 	return cycle, err
 }
@@ -213,10 +211,8 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 func (t *txn) count(a *account, today *dayUsage, row *counter, change total) {
 	row.add(change)
 	today.used += change.quantity
-	for i := range a.cycles {
-		if a.cycles[i].days.contains(today.day) {
-			a.cycles[i].used += change.quantity
-		}
+	if a.cycle.days.contains(today.day) {
+		a.cycle.used += change.quantity
 	}
 	t.putCounter(a.user, today.day, row)
 }
