@@ -1,0 +1,3 @@
+module meterd/bench
+
+go 1.26.0

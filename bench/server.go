@@ -1,0 +1,228 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+const (
+	adminKey   = "bench-admin-key"
+	machineKey = "bench-machine-key"
+	firstUser  = 1_000_000 // every id has seven digits, so a request's length is fixed
+	clients    = 32
+)
+
+// A process is a server that the bench started.
+type process struct {
+	cmd     *exec.Cmd
+	address string
+}
+
+func freeAddress() string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		panic(err)
+	}
+	defer listener.Close()
+	return listener.Addr().String()
+}
+
+// startProcess returns once the program answers an HTTP request.
+func startProcess(cmd *exec.Cmd, address string) (*process, error) {
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	p := &process{cmd, address}
+	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		if response, err := client.Get("http://" + address); err == nil {
+			return p, response.Body.Close()
+		}
+	}
+	p.stop()
+	return nil, fmt.Errorf("%s did not start", cmd.Path)
+}
+
+func (p *process) stop() {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM)
+	_ = p.cmd.Wait()
+}
+
+// megabytes reads one of the memory figures of the process, such as VmHWM.
+func (p *process) megabytes(figure string) int {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	match := regexp.MustCompile(figure + `:\s+(\d+)`).FindSubmatch(status)
+	if match == nil {
+		return 0
+	}
+	kilobytes, _ := strconv.Atoi(string(match[1]))
+	return kilobytes >> 10
+}
+
+func startEmpty() (*process, error) {
+	address := freeAddress()
+	return startProcess(exec.Command(os.Args[0], "-serve-empty", address), address)
+}
+
+type meterd struct {
+	*process
+	binary, dataDir string
+	env             []string
+}
+
+// startMeterd keeps the default settings, but for a daily limit that the load cannot reach.
+func (b *bench) startMeterd(settings ...string) (*meterd, error) {
+	dir, err := os.MkdirTemp(b.dir, "data")
+	if err != nil {
+		return nil, err
+	}
+	m := &meterd{process: &process{address: freeAddress()}, binary: b.binary, dataDir: dir}
+	m.env = append([]string{
+		"LISTEN_ADDR=" + m.address, "INTERNAL_ADDR=" + freeAddress(), "DATA_DIR=" + dir,
+		"ADMIN_KEY=" + adminKey, "MACHINE_KEY=" + machineKey, "DEFAULT_DAILY_LIMIT=1000000000",
+	}, settings...)
+	return m, m.start()
+}
+
+func (m *meterd) command(args ...string) *exec.Cmd {
+	cmd := exec.Command(m.binary, args...)
+	cmd.Env = m.env
+	return cmd
+}
+
+func (m *meterd) start() error {
+	started, err := startProcess(m.command(), m.address)
+	if err == nil {
+		m.process = started
+	}
+	return err
+}
+
+func (m *meterd) remove() {
+	m.stop()
+	_ = os.RemoveAll(m.dataDir)
+}
+
+// The bench's own calls come from another loopback address than wrk's, so that only wrk is rate limited.
+var client = &http.Client{Transport: &http.Transport{
+	MaxIdleConnsPerHost: clients,
+	DialContext:         (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 2)}}).DialContext,
+}}
+
+// call sends both keys, and copies a successful reply.
+func (m *meterd) call(method, path, body string, reply io.Writer) error {
+	request, err := http.NewRequest(method, "http://"+m.address+path, strings.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header = http.Header{"X-Admin-Key": {adminKey}, "X-Machine-Key": {machineKey}}
+	response, err := client.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		problem, _ := io.ReadAll(response.Body)
+		return fmt.Errorf("%s %s: %s", method, path, problem)
+	}
+	_, err = io.Copy(reply, response.Body)
+	return err
+}
+
+// answer holds the members of replies that the bench reads.
+type answer struct {
+	Key   string
+	Total int64
+}
+
+func (m *meterd) ask(method, path, body string) (a answer, err error) {
+	var reply strings.Builder
+	if err := m.call(method, path, body, &reply); err != nil {
+		return a, err
+	}
+	err = json.Unmarshal([]byte(reply.String()), &a)
+	return a, err
+}
+
+func daysAgo(days int) time.Time { return time.Now().UTC().AddDate(0, 0, -days) }
+
+func lastDays(days int) string {
+	return "from=" + daysAgo(days-1).Format(time.DateOnly) + "&to=" + daysAgo(0).Format(time.DateOnly)
+}
+
+// storedEvents includes yesterday, for a run that crosses midnight.
+func (m *meterd) storedEvents() (int64, error) {
+	overview, err := m.ask("GET", "/usage/overview?limit=1&"+lastDays(2), "")
+	return overview.Total, err
+}
+
+func (m *meterd) diskBytes() (total int64, err error) {
+	err = filepath.WalkDir(m.dataDir, func(_ string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if info, err := entry.Info(); err == nil { // compaction may have removed it
+			total += info.Sys().(*syscall.Stat_t).Blocks * 512
+		}
+		return nil
+	})
+	return total, err
+}
+
+// inParallel runs do for 0 to count-1.
+func inParallel(count int, do func(i int) error) error {
+	errs := make([]error, clients)
+	var workers sync.WaitGroup
+	for worker := range clients {
+		workers.Go(func() {
+			for i := worker; i < count && errs[worker] == nil; i += clients {
+				errs[worker] = do(i)
+			}
+		})
+	}
+	workers.Wait()
+	return errors.Join(errs...)
+}
+
+// record stores so many events in batches.
+func (m *meterd) record(events int, event func(i int) string) error {
+	const size = 500
+	return inParallel((events+size-1)/size, func(batch int) error {
+		var items []string
+		for i := batch * size; i < min(events, (batch+1)*size); i++ {
+			items = append(items, event(i))
+		}
+		return m.call("POST", "/usage/batch", `{"events":[`+strings.Join(items, ",")+`]}`, io.Discard)
+	})
+}
+
+func (m *meterd) createKeys(users int) ([]string, error) {
+	keys := make([]string, users)
+	return keys, inParallel(users, func(i int) error {
+		created, err := m.ask("POST", "/keys", fmt.Sprintf(`{"user_id":%d}`, firstUser+i))
+		keys[i] = created.Key
+		return err
+	})
+}
+
+func (m *meterd) putOnPlan(users int) error {
+	if err := m.call("PUT", "/plans/pro", `{"daily_limit":1000000000,"monthly_limit":10000000000}`, io.Discard); err != nil {
+		return err
+	}
+	return inParallel(users, func(i int) error {
+		return m.call("POST", "/quotas", fmt.Sprintf(`{"user_id":%d,"plan":"pro","billing_day":%d}`, firstUser+i, 1+i%28), io.Discard)
+	})
+}

@@ -1,0 +1,3 @@
+module meterd/guards
+
+go 1.26.0
