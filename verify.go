@@ -3,24 +3,18 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// A verification recounts the events of every day that is still kept, and
-// compares them with the counters. It holds one day's counters in memory.
+// A verification compares counters with events on every day that is still kept.
 type verification struct {
 	events, counters int64
 	mismatches       int64
 	examples         []string
-
-	day       day
-	voids     map[position]bool
-	recounted map[string]*counter // by counter key
-	newest    map[userID]position
-	stored    map[day]int // counters that no event has accounted for yet
 }
 
 func (v *verification) mismatch(description string) {
@@ -29,87 +23,130 @@ func (v *verification) mismatch(description string) {
 	}
 }
 
-// verify calls step for each event, and stops if it fails.
+// A balance is a day's events less its counters, each weighted by a random
+// hash of whose it is. It comes to zero if they agree, and takes constant memory.
+type balance struct {
+	count, quantity, links uint64
+	counters               int
+}
+
+type balances struct {
+	seed  maphash.Seed
+	byDay map[day]*balance
+}
+
+func (b balances) on(d day) *balance {
+	if b.byDay[d] == nil {
+		b.byDay[d] = new(balance)
+	}
+	return b.byDay[d]
+}
+
+func (b balances) add(d day, user userID, name endpoint, t total) {
+	weight, sums := maphash.Comparable(b.seed, [2]string{string(user), string(name)})|1, b.on(d)
+	sums.count += weight * uint64(t.count)
+	sums.quantity += weight * uint64(t.quantity)
+}
+
+// link cancels out over a whole chain, which runs from 0 to the counters' newest event and back.
+func (b balances) link(d day, user userID, from, to position) {
+	type mark struct {
+		user userID
+		at   position
+	}
+	b.on(d).links += maphash.Comparable(b.seed, mark{user, to}) - maphash.Comparable(b.seed, mark{user, from})
+}
+
+// verify reads each table once, and recounts only the days that do not
+// balance. It calls step for each event, and stops if that fails.
 func (r reader) verify(step func() error) (*verification, error) {
-	v := &verification{stored: map[day]int{}}
+	v, sums := new(verification), balances{maphash.MakeSeed(), map[day]*balance{}}
 	keptFrom, err := r.metaDay(metaKeptFrom)
 	if err != nil {
 		return nil, err
 	}
+	kept := span{keptFrom, 1 << 30}
 	err = r.eachUser(func(rows userRows) error {
-		return rows.counters(span{keptFrom, 1 << 30}, func(d day, _ counter) error {
+		var last dayUsage
+		return rows.counters(kept, func(d day, c counter) error {
+			if d != last.day {
+				last = dayUsage{day: d}
+			}
+			sums.link(d, rows.user, max(last.newest, c.newest), last.newest)
+			last.newest = max(last.newest, c.newest)
+			sums.add(d, rows.user, c.endpoint(), total{-c.count, -c.quantity})
+			sums.on(d).counters++
 			v.counters++
-			v.stored[d]++
 			return nil
 		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	err = r.scan(newKey(tableEvents).day(keptFrom), key{tableEvents + 1}, func(k key, value []byte) error {
-		ev, err := decodeEvent(k, value)
-		if err == nil && (ev.day != v.day || v.events == 0) {
-			err = firstError(v.finishDay(r), v.startDay(r, ev.day))
-		}
-		if err != nil {
-			return err
-		}
-		v.recount(&ev)
+	err = r.eachEvent(kept, func(ev *event, counted total) error {
+		sums.link(ev.day, ev.user, ev.previous, ev.position)
+		sums.add(ev.day, ev.user, ev.countedAs, counted)
+		v.events++
 		return step()
 	})
-	if err = firstError(err, v.finishDay(r)); err != nil {
-		return nil, err
-	}
-	for _, d := range slices.Sorted(maps.Keys(v.stored)) {
-		if v.stored[d] > 0 {
-			v.mismatch(fmt.Sprintf("%s: %d counters have no events", d, v.stored[d]))
+	for _, d := range slices.Sorted(maps.Keys(sums.byDay)) {
+		if b := sums.byDay[d]; err == nil && b.count|b.quantity|b.links != 0 {
+			err = v.recount(r, d, b.counters)
 		}
 	}
-	return v, nil
+	return v, err
 }
 
-func (v *verification) startDay(r reader, d day) error {
-	v.day, v.voids, v.recounted, v.newest = d, map[position]bool{}, map[string]*counter{}, map[userID]position{}
-	prefix := newKey(tableVoids).day(d)
-	return r.scan(prefix, prefix.end(), func(k key, _ []byte) error {
-		parts := decoder{data: k[len(prefix):]}
-		v.voids[position(parts.bigEndian(8))] = true
-		return parts.err()
+// eachEvent visits events in their order, with what each adds to its counter.
+func (r reader) eachEvent(days span, visit func(ev *event, counted total) error) error {
+	return r.iterate(key{tableVoids}, key{tableVoids + 1}, func(voids *pebble.Iterator) error {
+		voids.First()
+		return r.scan(newKey(tableEvents).day(days.from), newKey(tableEvents).day(days.to+1), func(k key, value []byte) error {
+			ev, err := decodeEvent(k, value)
+			if err != nil {
+				return err
+			}
+			for voids.Valid() && bytes.Compare(voids.Key()[1:], k[1:]) < 0 {
+				voids.Next()
+			}
+			if voids.Valid() && bytes.Equal(voids.Key()[1:], k[1:]) {
+				return visit(&ev, total{})
+			}
+			return visit(&ev, total{1, ev.quantity})
+		})
 	})
 }
 
-func (v *verification) recount(ev *event) {
-	v.events++
-	if ev.previous != v.newest[ev.user] {
-		v.mismatch(fmt.Sprintf("%s, user %s: event %s does not follow the one before it", ev.day, ev.user, ev.id()))
-	}
-	v.newest[ev.user] = ev.position
-	k := counterKey(ev.user, ev.day, ev.countedAs)
-	row := v.recounted[string(k)]
-	if row == nil {
-		row = new(newCounter(ev.countedAs))
-		v.recounted[string(k)] = row
-	}
-	if row.newest = ev.position; !v.voids[ev.position] {
-		row.add(total{1, ev.quantity})
-	}
-}
-
-func (v *verification) finishDay(r reader) error {
-	return r.iterate(key{tableUsage}, key{tableUsage + 1}, func(it *pebble.Iterator) error {
-		for _, k := range slices.Sorted(maps.Keys(v.recounted)) {
-			want, got := v.recounted[k], counter{}
-			if it.SeekGE(key(k)) && bytes.Equal(it.Key(), key(k)) {
-				v.stored[v.day]--
-				values := decoder{data: it.Value()}
-				got.decode(&values)
-			}
-			if got.total != want.total || got.newest != want.newest {
-				parts := keyDecoder(key(k))
-				v.mismatch(fmt.Sprintf("%s, user %s, endpoint %q: the counter has count %d and quantity %d; the events make %d and %d",
-					v.day, parts.keyUser(), want.endpoint(), got.count, got.quantity, want.count, want.quantity))
-			}
+// recount names what is wrong with a day that has so many counters stored.
+func (v *verification) recount(r reader, d day, stored int) error {
+	recounted, newest := map[string]*counter{}, map[userID]position{}
+	err := r.eachEvent(span{d, d}, func(ev *event, counted total) error {
+		if ev.previous != newest[ev.user] {
+			v.mismatch(fmt.Sprintf("%s, user %s: event %s does not follow the one before it", d, ev.user, ev.id()))
 		}
+		k := string(counterKey(ev.user, d, ev.countedAs))
+		if recounted[k] == nil {
+			recounted[k] = new(newCounter(ev.countedAs))
+		}
+		recounted[k].add(counted)
+		recounted[k].newest, newest[ev.user] = ev.position, ev.position
 		return nil
 	})
+	for _, k := range slices.Sorted(maps.Keys(recounted)) {
+		want, got := recounted[k], counter{}
+		value, found, getErr := r.get(key(k))
+		if err = firstError(err, getErr); found {
+			stored--
+			got.decode(&decoder{data: value})
+		}
+		if got.total != want.total || got.newest != want.newest {
+			parts := keyDecoder(key(k))
+			v.mismatch(fmt.Sprintf("%s, user %s, endpoint %q: the counter has count %d and quantity %d; the events make %d and %d",
+				d, parts.keyUser(), want.endpoint(), got.count, got.quantity, want.count, want.quantity))
+		}
+	}
+	if stored > 0 {
+		v.mismatch(fmt.Sprintf("%s: %d counters have no events", d, stored))
+	}
+	return err
 }

@@ -53,6 +53,7 @@ func (b *bench) timeReports(users int) (millis []float64, names []string, err er
 	if err := fillMonth(m, users); err != nil {
 		return nil, nil, err
 	}
+	time.Sleep(b.duration) // compaction catches up with the import
 	backup, restored := filepath.Join(b.dir, "backup"), filepath.Join(b.dir, "restored")
 	defer os.RemoveAll(restored)
 	read := func(path string) func() error { return func() error { return m.call("GET", path, "", io.Discard) } }
@@ -68,14 +69,14 @@ func (b *bench) timeReports(users int) (millis []float64, names []string, err er
 		{"`meterd backup`", true, m.command("backup", backup).Run},
 		{"`meterd restore`", true, m.command("restore", backup, "-data-dir", restored).Run},
 		{"`meterd verify`", true, m.command("verify", "-data-dir", restored).Run},
-		{"stop and start", false, func() error {
-			m.stop()
-			return m.start()
-		}},
+		{"start-up", false, m.start},
 	}
 	for _, t := range timings {
 		var runs []float64
 		for len(runs) == 0 || !t.slow && len(runs) < b.runs {
+			if t.name == "start-up" {
+				m.stop()
+			}
 			began := time.Now()
 			if err := t.do(); err != nil {
 				return nil, nil, fmt.Errorf("%s: %w", t.name, err)
