@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -105,6 +106,10 @@ func (s *store) pebbleOptions() *pebble.Options {
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
+	// Events are most of the store and seldom read, so below the first level they alone get zstd.
+	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
+	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: key{0xff}}
+	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, afterEvents, pebble.SpanPolicy{PreferFastCompression: true})
 	return options
 }
 
