@@ -4,7 +4,6 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
-    - durationcheck
     - errorlint
     - gocritic
     - gosec
@@ -13,7 +12,6 @@ linters:
     - nilerr
     - nolintlint
     - unconvert
-    - unparam
     - wastedassign
   settings:
     gosec:

@@ -50,7 +50,8 @@ func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
 			if err != nil {
 				return err
 			}
-			if a.own().alerted = append(a.alerted, mark); !sent {
+			more := a.own()
+			if more.alerted = append(more.alerted, mark); !sent {
 				t.putAlerted(a.user, mark)
 				t.putAlert(&alert{ID: newULID(t.now), Due: t.timestamp(), Body: alertBody(a.user, g, percent, t.timestamp())})
 			}

@@ -79,7 +79,7 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 		return "", err
 	}
 	if _, err := os.Stat(dataDir); errors.Is(err, fs.ErrNotExist) {
-		defer os.Remove(dataDir) //nolint:errcheck // it goes only if it is still empty
+		defer os.Remove(dataDir)
 	}
 	empty, err := claimDataDir(dataDir)
 	if !empty {
@@ -89,7 +89,7 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 	if err := os.Mkdir(building, 0o700); err != nil {
 		return "", err
 	}
-	defer os.RemoveAll(building) //nolint:errcheck // it is gone after the rename
+	defer os.RemoveAll(building)
 	if err := in.load(ctx, building, records); err != nil {
 		return "", err
 	}

@@ -22,9 +22,9 @@ type logSwitch struct {
 	broken  atomic.Bool
 }
 
-func newSwitchedRig(t *testing.T, settings ...string) (*rig, *logSwitch) {
+func newSwitchedRig(t *testing.T) (*rig, *logSwitch) {
 	t.Helper()
-	r, s := prepareRig(t, settings...), new(logSwitch)
+	r, s := prepareRig(t), new(logSwitch)
 	r.wrapDisk = func(fs vfs.FS) vfs.FS {
 		return errorfs.Wrap(fs, errorfs.InjectorFunc(func(op errorfs.Op) error {
 			if !strings.HasSuffix(op.Path, ".log") || op.Kind != errorfs.OpFileSyncData && op.Kind != errorfs.OpFileSync {

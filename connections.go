@@ -55,7 +55,7 @@ func (t *connectionTable) add(ctx context.Context, conn net.Conn) context.Contex
 		victim := t.chooseVictim(added)
 		t.forget(victim.Conn)
 		t.shed.Add(1)
-		go victim.Close() //nolint:errcheck // TLS may block on its goodbye, and nobody needs the result
+		go victim.Close() // TLS may block on its goodbye
 	}
 	return context.WithValue(ctx, connectionKey{}, added)
 }

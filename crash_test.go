@@ -150,7 +150,7 @@ func workUntilIOFails(t *testing.T, seed uint64, dir string) {
 		fmt.Println("struck")
 		return errorfs.ErrInjected
 	}, func(j *job) { fmt.Println(j.name, "acked") })
-	os.Exit(workDone) //nolint:revive // a crash closes nothing
+	os.Exit(workDone) // a crash closes nothing
 }
 
 // Even seeds lose power, and odd ones get an I/O error. Afterwards every job is sent again.

@@ -21,7 +21,7 @@ func writeFileAtomically(path string, fill func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name()) //nolint:errcheck // it is gone after the rename
+	defer os.Remove(file.Name())
 	if err = fill(file); err == nil {
 		err = file.Sync()
 	}

@@ -6,6 +6,7 @@ import (
 	"compress/flate"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"io"
 	"math/big"
 	"net/url"
@@ -184,7 +185,7 @@ func FuzzBody(f *testing.F) {
 		})
 		if err == nil {
 			equal(t, "members", members, len(want))
-		} else if err == errEnough { //nolint:errorlint // never wrapped
+		} else if errors.Is(err, errEnough) {
 			equal(t, "a repeated name is refused", body.eachField(func(field) error { return nil }) != nil, true)
 		}
 	})

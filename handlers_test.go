@@ -134,7 +134,7 @@ func TestBadValuesNameTheirField(t *testing.T) {
 			`"quantity":0`: "quantity", `"quantity":-1`: "quantity", `"quantity":1.5`: "quantity", `"quantity":"2"`: "quantity",
 			`"quantity":null`: "quantity", `"quantity":1000000000001`: "quantity", `"quantity":1e99`: "quantity",
 			`"quantity":1,"quantity":2`: "quantity", `"quantity":1,"quantit\u0079":2`: "quantity",
-			`"quantitiy":5`: "quantitiy", `"Quantity":5`: "Quantity", `"ttl_seconds":5`: "ttl_seconds",
+			`"qty":5`: "qty", `"Quantity":5`: "Quantity", `"ttl_seconds":5`: "ttl_seconds",
 			keyed(""): "idempotency_key", keyed(strings.Repeat("k", 129)): "idempotency_key",
 			occurred("2027-03-10 11:00:00"): "occurred_at", occurred("0001-01-01T00:00:00Z"): "occurred_at",
 		} {

@@ -93,7 +93,7 @@ func (w *jsonWriter) textOrNull(name, text string) {
 func (w *jsonWriter) quote(text string) {
 	for i := range len(text) {
 		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' {
-			escaped, _ := json.Marshal(text) //nolint:errchkjson // any string can be marshalled
+			escaped, _ := json.Marshal(text) // any string can be marshalled
 			*w = append(*w, escaped...)
 			return
 		}
@@ -124,6 +124,6 @@ func (w *jsonWriter) time(name string, instant time.Time) {
 func (w *jsonWriter) day(name string, d day) {
 	w.raw(name, `"`)
 	// RFC 3339 has a fast path in the time package, and a date alone does not.
-	withTime := d.midnightUTC().AppendFormat(*w, time.RFC3339)
-	*w = append(withTime[:len(withTime)-len("T00:00:00Z")], '"')
+	*w = d.midnightUTC().AppendFormat(*w, time.RFC3339)
+	*w = append((*w)[:len(*w)-len("T00:00:00Z")], '"')
 }

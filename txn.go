@@ -175,7 +175,8 @@ func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.own().otherDays = append(a.otherDays, loaded)
+	more := a.own()
+	more.otherDays = append(more.otherDays, loaded)
 	return a.cachedDay(d), nil
 }
 

@@ -85,7 +85,7 @@ func fillDisk(t *testing.T, root string, leaveMB int64) (free func()) {
 	t.Helper()
 	var stats syscall.Statfs_t
 	must(t, syscall.Statfs(root, &stats))
-	size := int64(stats.Bavail)*int64(stats.Bsize) - leaveMB<<20 //nolint:gosec,unconvert // the types differ by system
+	size := int64(stats.Bavail)*int64(stats.Bsize) - leaveMB<<20 //nolint:unconvert // the types differ by system
 	filler := filepath.Join(root, "filler")
 	if err := os.WriteFile(filler, make([]byte, size), 0o600); !errors.Is(err, syscall.ENOSPC) {
 		must(t, err)
@@ -170,35 +170,20 @@ func TestDiskFilledByUsage(t *testing.T) {
 	d.wantRecovery(t)
 }
 
-// With nothing free, admin writes last only until the store needs a new file.
 func TestDiskWithNoByteFree(t *testing.T) {
 	d := startOnSmallDisk(t)
 	free := fillDisk(t, d.root, 0)
 	d.wantUsageRefused(t)
-	d.wantReadsAndAdminWrites(t)
+	wantDiskLow(t, d.admin(t, "PUT", "/plans/pro", `{}`))
+	d.wantAcknowledged(t)
 
-	limits := make([]string, 200)
-	for i := range limits {
-		limits[i] = fmt.Sprintf("%q:1", bulkyName())
+	d.stop(syscall.SIGKILL)
+	output, err := d.command().CombinedOutput()
+	if err == nil || strings.Count(string(output), "\n") != 1 || !strings.Contains(string(output), "no space left") {
+		t.Errorf("starting on a full disk: %v, want one line that names the cause:\n%s", err, output)
 	}
-	plans := 0
-	eventually(t, "an admin write fails", func() bool {
-		r := d.admin(t, "PUT", fmt.Sprint("/plans/p", plans), `{"endpoint_limits":{`+strings.Join(limits, ",")+`}}`)
-		if r.status == 200 {
-			plans++
-			return false
-		}
-		r.want(t, 503)
-		return true
-	})
-	if code := d.stop(0); code != 1 { // signal 0 only waits
-		t.Errorf("meterd exited with %d, want 1, so that it is restarted:\n%s", code, d.log())
-	}
-
 	free()
 	d.start(t)
-	for plan := range plans {
-		d.admin(t, "GET", fmt.Sprint("/plans/p", plan), "").want(t, 200)
-	}
+	d.wantReadsAndAdminWrites(t)
 	d.wantRecovery(t)
 }

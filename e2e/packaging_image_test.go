@@ -56,7 +56,7 @@ func assembleImage(t *testing.T) *image {
 		}
 	}
 	img := &image{root: t.TempDir(), commit: commit}
-	must(t, os.Chmod(img.root, 0o755)) //nolint:gosec // the mode of an image's root
+	must(t, os.Chmod(img.root, 0o755))
 	for line := range strings.Lines(moveOut.Replace(lastStage)) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
 			img.follow(t, line)

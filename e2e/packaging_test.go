@@ -46,7 +46,7 @@ func TestPackagingUnitIsValidAndHardened(t *testing.T) {
 	// verify wants the program to exist.
 	unit := filepath.Join(t.TempDir(), "meterd.service")
 	must(t, os.WriteFile(unit, []byte(strings.Replace(string(text), "=/usr/local/bin/meterd\n", "="+binary+"\n", 1)), 0o600))
-	must(t, os.Chmod(unit, 0o644)) //nolint:gosec // systemd warns of a unit that others cannot read
+	must(t, os.Chmod(unit, 0o644))
 	if output := succeeds(t, exec.Command(analyze, "verify", unit)); strings.Contains(output, "meterd.service") {
 		t.Errorf("systemd-analyze verify warns:\n%s", output)
 	}

@@ -37,7 +37,7 @@ func TestUIDownloadsCSV(t *testing.T) {
 			t.Fatalf("the export has no rows: %s", want)
 		}
 		eventually(t, name+" holds the export", func() bool {
-			saved, err := os.ReadFile(filepath.Join(dir, name)) //nolint:gosec // the test's own directory
+			saved, err := os.ReadFile(filepath.Join(dir, name))
 			return err == nil && string(saved) == want
 		})
 	}

@@ -80,7 +80,7 @@ func TestUITellsHowToRecordTheFirstEvent(t *testing.T) {
 	b := visitAsAdmin(t, s.url(""))
 	b.see("#view", "record a first event")
 
-	shell := exec.Command(program(t, "sh")) //nolint:gosec // found on PATH
+	shell := exec.Command(program(t, "sh"))
 	shell.Stdin = strings.NewReader(evaluate[string](b, `document.querySelector("pre").textContent`))
 	shell.Env = []string{"PATH=" + os.Getenv("PATH"), "MACHINE_KEY=" + machineKey}
 	program(t, "curl")

@@ -59,7 +59,7 @@ func (r *alertReceiver) listen(t *testing.T, status int) {
 	r.status.Store(int64(status))
 	listener, err := net.Listen("tcp", r.address)
 	must(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: r}} //nolint:gosec // only meterd calls it
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: r}}
 	server.Start()
 	t.Cleanup(func() {
 		server.CloseClientConnections()
