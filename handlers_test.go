@@ -154,7 +154,7 @@ func TestBadValuesNameTheirField(t *testing.T) {
 func TestBodiesAsPeopleSendThem(t *testing.T) {
 	r := newRig(t)
 	for _, body := range []string{
-		"\uFEFF" + `{"user_id":7,"endpoint":"a/é","quantity":20}`,
+		"\uFEFF" + `{"user_id":7,"endpoint":"a/é","quantity":20,"occurred_at":"2027-03-10T13:00:00+0100"}`,
 		"\r\n{\r\n\t\"user_id\" : 7 ,\r\n\t\"endpoint\" : \"a/é\" ,\r\n\t\"quantity\" : 20\r\n}\r\n",
 		`{"quantity":20.0,"endpoint":"a\/\u00e9","user_id":"7","idempotency_key":null,"occurred_at":null}`,
 		`{"user_id":7,"endpoint":"a/é","quantity":2e1,"occurred_at":"2027-03-10 13:00:00+01:00"}`,

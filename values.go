@@ -141,9 +141,14 @@ func parseText(field, text string, maxChars int) (string, error) {
 	return text, nil
 }
 
-// parseInstant reads RFC 3339, with the space and lower case that it allows.
+// parseInstant reads RFC 3339, with the space and lower case that it allows,
+// and with an offset as strftime writes it.
 func parseInstant(field, text string) (time.Time, error) {
-	instant, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(strings.TrimSpace(text), " ", "T", 1)))
+	text = strings.ToUpper(strings.Replace(strings.TrimSpace(text), " ", "T", 1))
+	instant, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		instant, err = time.Parse("2006-01-02T15:04:05Z0700", text)
+	}
 	if err != nil || instant.Unix() < 0 || instant.UTC().Year() > 9999 {
 		return time.Time{}, invalid(field, "must be an RFC 3339 time from 1970 on, with its zone, such as 2027-01-31T09:30:00Z")
 	}
