@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -189,15 +190,31 @@ func TestV12_QuotasAreNotPublic(t *testing.T) {
 }
 
 func TestV13_NoRaceBetweenCheckAndCharge(t *testing.T) {
-	r := prepareRig(t, "DEFAULT_DAILY_LIMIT=50")
+	r, log := newSwitchedRig(t)
 	r.cache = 0 // every idle account is evicted, so loads race with charges too
-	r.open()
+	r.restart("DEFAULT_DAILY_LIMIT=50")
 	r.setQuota("known", `"daily_limit":50`)
 	for _, user := range []string{"known", "never-seen"} {
 		wantStatuses(t, concurrently(600, func(int) reply { return r.consume(user, "a") }), map[int]int{200: 50, 429: 550})
 		r.status(user).want(200, `"used":50`)
 	}
-	equal(t, "events", r.verified(), 100)
+
+	// The same race held open: the charge that takes the last room has not reached pebble.
+	log.stall()
+	resume := sync.OnceFunc(log.resume)
+	defer resume()
+	syncing := inBackground(func() reply { return r.consume("first", "a") })
+	eventually(t, "a call is syncing", log.waiting.Load)
+	winner := inBackground(func() reply { return r.consume("7", "a", quantity(50)) })
+	eventually(t, "the charge is queued", func() bool { return r.submitted() == 1 })
+	for other := range 1000 {
+		r.status(fmt.Sprint("evictor", other)).want(200)
+	}
+	loser := inBackground(func() reply { return r.consume("7", "a") })
+	eventually(t, "all three are under way", func() bool { return r.store.queued.Load() == 3 })
+	resume()
+	equal(t, "statuses", [3]int{(<-syncing).status, (<-winner).status, (<-loser).status}, [3]int{200, 200, 429})
+	equal(t, "events", r.verified(), 102)
 }
 
 func TestV14_WeakOrSharedKeysStopStartUp(t *testing.T) {
