@@ -36,7 +36,7 @@ func main() {
 	smoke := flag.Bool("smoke", false, "run everything briefly, to check that it works")
 	serveEmpty := flag.String("serve-empty", "", "be the empty handler on this address")
 	flag.IntVar(&b.runs, "runs", 5, "runs that each median is taken over")
-	flag.DurationVar(&b.duration, "duration", 3*time.Second, "length of one run, in whole seconds")
+	flag.DurationVar(&b.duration, "duration", 2*time.Second, "length of one run, in whole seconds")
 	flag.DurationVar(&b.soakTime, "soak", 10*time.Minute, "length of the steady load")
 	flag.IntVar(&b.users, "users", 100_000, "users; the other sizes follow from it")
 	flag.StringVar(&b.peer, "peer", "", "loopback address of a running Envoy ratelimit's HTTP port")

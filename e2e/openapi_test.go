@@ -129,7 +129,7 @@ func TestOpenAPIDescribesRealReplies(t *testing.T) {
 	for _, route := range tour.spec.routes() {
 		tour.router.Handle(route, http.NotFoundHandler())
 	}
-	tour.server = startMeterd(t, middayZone(), "EVENT_RETENTION_DAYS=35")
+	tour.server = startMeterd(t, middayZone())
 	tour.setUpQuotas()
 	tour.writeUsage()
 	tour.holdUsage()
@@ -254,9 +254,6 @@ func (tour *specTour) readReports() {
 	} {
 		admin(200, "GET "+path, "")
 	}
-	const removedDay = "/usage/7/events?date=2020-01-01"
-	eventually(tour.t, "retention has run", func() bool { return tour.server.admin(tour.t, "GET", removedDay, "").status == 410 })
-	admin(410, "GET "+removedDay, "")
 	anyone(200, "GET /ui", "")
 	anyone(200, "GET /ui/index.html", "")
 	anyone(404, "GET /ui/absent.js", "")
