@@ -102,15 +102,16 @@ type account struct {
 
 	quota *quota
 	today dayUsage   // its day is 0 if the account must be loaded again
-	cycle cycleUsage // the last one asked for, if any
+	cycle cycleUsage // today's, once it has been asked for
 	*extras
 }
 
 // extras are what most accounts do without, and those share noExtras.
 type extras struct {
-	otherDays []dayUsage
-	holds     []hold // open ones, soonest to expire first
-	alerted   []alertMark
+	otherDays   []dayUsage
+	otherCycles []cycleUsage
+	holds       []hold // open ones, soonest to expire first
+	alerted     []alertMark
 }
 
 var noExtras = new(extras)
@@ -137,15 +138,27 @@ func (a *account) cachedDay(d day) *dayUsage {
 	return nil
 }
 
+func (a *account) cachedCycle(d day) *cycleUsage {
+	if a.cycle.days.contains(d) {
+		return &a.cycle
+	}
+	for i := range a.otherCycles {
+		if a.otherCycles[i].days.contains(d) {
+			return &a.otherCycles[i]
+		}
+	}
+	return nil
+}
+
 // size estimates the memory that the account keeps alive.
 func (a *account) size() int32 {
-	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 192, 160, 80, 192, 48
+	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 192, 160, 96, 192, 48
 	size := accountBytes + len(a.user) + a.today.size()
 	if a.quota != noQuota {
 		size += quotaBytes + len(a.quota.Endpoints)*itemBytes + len(a.quota.Billing)*16
 	}
 	if a.extras != noExtras {
-		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.alerted))*itemBytes
+		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.otherCycles)+cap(a.alerted))*itemBytes
 		for i := range a.otherDays {
 			size += a.otherDays[i].size()
 		}

@@ -66,6 +66,9 @@ func (t *txn) replaceQuota(by actor, action string, a *account, next *quota) {
 	t.putQuota(a.user, a.quota, next)
 	t.audit(by, action, string(a.user), a.quota.audited(), next.audited())
 	a.quota, a.cycle = next, cycleUsage{}
+	if a.otherCycles != nil {
+		a.own().otherCycles = nil
+	}
 }
 
 // audited is the quota in the fields that set it.

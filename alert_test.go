@@ -82,7 +82,12 @@ func TestEachLimitAlertsOnItsOwn(t *testing.T) {
 	in.deliver(r, 200, `"name":"endpoint_limits","endpoint":"a","threshold":80`)
 	r.advance(oneDay)
 	r.settle(r.hold("7", 1).field("hold_id"), 8).want(200)
-	in.deliver(r, 200, `"name":"monthly_limit","threshold":80,"from":"2027-03-01","to":"2027-03-31"`)
+	in.deliver(r, 200, `"name":"monthly_limit","threshold":80,"from":"2027-03-01","to":"2027-03-31","held":0,"remaining":4`)
+
+	lastCycle := usageBody("7", "b", quantity(8), occurred("2027-02-20T00:00:00Z"))
+	r.batch(lastCycle, usageBody("7", "b"), lastCycle).want(200)
+	in.deliver(r, 200, `"name":"monthly_limit","threshold":80,"from":"2027-02-01","used":16`)
+	r.status("7").want(200, `"remaining":3`)
 }
 
 func TestAlertIsRetriedAcrossRestartsFor72Hours(t *testing.T) {

@@ -68,10 +68,8 @@ func (t *txn) openHold(a *account, u *usage, out *outcome) {
 	t.putHold(&h)
 }
 
-func (t *txn) closeHold(a *account, h *hold, state holdState) {
-	h.state = state
-	t.putHold(h)
-	a.setHolds(slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == h.id }))
+func (a *account) dropHold(id ulid.ULID) {
+	a.setHolds(slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == id }))
 }
 
 var errNoHold = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
@@ -114,12 +112,15 @@ func (t *txn) settle(a *account, u *usage, out *outcome) error {
 		out.id, out.duplicate = h.eventID, true
 		return nil
 	}
+	a.dropHold(h.id) // first, so that an alert does not count it beside the charge
 	out.id, err = t.charge(a, event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()})
-	if err == nil {
-		h.settled, h.eventID = u.quantity, out.id
-		t.closeHold(a, h, holdSettled)
+	if err != nil {
+		a.invalidate() // brings the hold back
+		return err
 	}
-	return err
+	h.state, h.settled, h.eventID = holdSettled, u.quantity, out.id
+	t.putHold(h)
+	return nil
 }
 
 func (m *meter) releaseHold(user userID, id ulid.ULID) error {
@@ -131,7 +132,9 @@ func (m *meter) releaseHold(user userID, id ulid.ULID) error {
 		case h.state == holdSettled:
 			return &fault{code: codeHoldClosed, detail: "the hold was settled; to take the usage back, void its event"}
 		case h.state == holdOpen:
-			t.closeHold(a, h, holdReleased)
+			h.state = holdReleased
+			t.putHold(h)
+			a.dropHold(id)
 		}
 		return nil
 	})

@@ -182,8 +182,8 @@ func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
 
 // cycleUsage returns the billing cycle that holds d, summed from its days.
 func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
-	if a.cycle.days.contains(d) {
-		return a.cycle, nil
+	if cached := a.cachedCycle(d); cached != nil {
+		return *cached, nil
 	}
 	cycle := cycleUsage{days: a.quota.Billing.cycle(d)}
 	if cycle.days.contains(a.today.day) {
@@ -202,8 +202,11 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 			return nil
 		})
 	})
-	if err == nil {
+	if err == nil && cycle.days.contains(t.today) {
 		a.cycle = cycle
+	} else if err == nil {
+		more := a.own()
+		more.otherCycles = append(more.otherCycles, cycle)
 	}
 	return cycle, err
 }
@@ -212,8 +215,8 @@ func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
 func (t *txn) count(a *account, today *dayUsage, row *counter, change total) {
 	row.add(change)
 	today.used += change.quantity
-	if a.cycle.days.contains(today.day) {
-		a.cycle.used += change.quantity
+	if cycle := a.cachedCycle(today.day); cycle != nil {
+		cycle.used += change.quantity
 	}
 	t.putCounter(a.user, today.day, row)
 }

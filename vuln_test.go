@@ -253,7 +253,7 @@ func TestV15_SimilarIDsShareNothing(t *testing.T) {
 }
 
 func TestV16_CountersCannotOverflow(t *testing.T) {
-	r := newRig(t)
+	r := newRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
 	events := make([]string, maxBatchEvents)
 	for i := range events {
 		events[i] = usageBody("7", "a", quantity(maxQuantity))
@@ -262,9 +262,12 @@ func TestV16_CountersCannotOverflow(t *testing.T) {
 		r.batch(events...).want(200)
 	}
 	r.batch(events[:7]...).want(200)
+	hold := r.hold("7", 5).want(201).field("hold_id")
 	const room = maxExactInteger - 9007*maxQuantity
 	r.unchanged(func() {
 		r.record("7", "b", quantity(room+1)).invalid("quantity")
+		r.settle(hold, room+1).invalid("quantity")
+		r.status("7").want(200, `"held":5`)
 		r.batch(usageBody("7", "b", quantity(room)), usageBody("7", "c")).want(422, `"errors":[{"index":1,"field":"quantity"}]`)
 	})
 	r.record("7", "b", quantity(room)).want(201)
