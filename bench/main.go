@@ -31,10 +31,11 @@ type bench struct {
 
 func main() {
 	b := new(bench)
-	suites := flag.String("suites", "throughput,reports,disk,nginx,soak", "what to measure")
+	suites := flag.String("suites", "throughput,sync,reports,disk,nginx,soak", "what to measure")
 	only := flag.String("only", "", "a pattern for the throughput rows to run")
 	smoke := flag.Bool("smoke", false, "run everything briefly, to check that it works")
 	serveEmpty := flag.String("serve-empty", "", "be the empty handler on this address")
+	syncFile := flag.String("sync-file", "", "with -serve-empty, sync this file before each reply")
 	flag.IntVar(&b.runs, "runs", 5, "runs that each median is taken over")
 	flag.DurationVar(&b.duration, "duration", 2*time.Second, "length of one run, in whole seconds")
 	flag.DurationVar(&b.soakTime, "soak", 10*time.Minute, "length of the steady load")
@@ -47,9 +48,12 @@ func main() {
 		b.runs, b.duration, b.soakTime, b.users = 1, time.Second, 2*time.Second, 1000
 	}
 	var err error
-	if *serveEmpty != "" {
+	switch {
+	case *syncFile != "":
+		err = serveSyncOnly(*serveEmpty, *syncFile)
+	case *serveEmpty != "":
 		err = http.ListenAndServe(*serveEmpty, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	} else {
+	default:
 		err = b.run(strings.Split(*suites, ","))
 	}
 	if err != nil {
@@ -69,7 +73,9 @@ func (b *bench) run(suites []string) (err error) {
 	if err := build.Run(); err != nil {
 		return err
 	}
-	known := map[string]func() error{"throughput": b.throughput, "reports": b.reports, "disk": b.disk, "nginx": b.nginx, "soak": b.soak}
+	known := map[string]func() error{
+		"throughput": b.throughput, "sync": b.syncCost, "reports": b.reports, "disk": b.disk, "nginx": b.nginx, "soak": b.soak,
+	}
 	for _, name := range suites {
 		if known[name] == nil {
 			return fmt.Errorf("there is no suite %q", name)
