@@ -206,6 +206,17 @@ func TestAccessLogLevels(t *testing.T) {
 	}
 }
 
+func TestFloodOfRefusalsIsThinnedInTheLog(t *testing.T) {
+	r := newRig(t)
+	for range maxRefusalLines + 10 {
+		r.stranger().get("/audit").want(401)
+	}
+	contains(t, r.metricsPage(), "meterd_log_lines_dropped_total 10\n")
+	r.advance(time.Second)
+	r.stranger().with("X-Request-Id", "after-the-flood").get("/audit").want(401)
+	contains(t, r.finalLog(), "after-the-flood")
+}
+
 func TestAddressLimitRefusesBeforeRoutingAndKeys(t *testing.T) {
 	r := newRig(t, "RATE_LIMIT=2", "RATE_WINDOW_SECONDS=10")
 	r.advance(3 * time.Second)

@@ -76,7 +76,8 @@ func (a *app) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	e.single("alerts_delivered_total", "counter", "Alerts that the receiver accepted.", a.courier.delivered.Load())
 	e.single("alert_failures_total", "counter", "Failed attempts to deliver an alert.", a.courier.failures.Load())
 	e.single("alerts_abandoned_total", "counter", "Alerts given up after 72 hours.", a.courier.abandoned.Load())
-	e.single("log_lines_dropped_total", "counter", "Log lines dropped because the log was too slow.", a.logWriter.dropped.Load())
+	e.single("log_lines_dropped_total", "counter", "Log lines dropped in a flood of refusals, or because the log was too slow.",
+		a.logWriter.dropped.Load()+a.server.metrics.unlogged.Load())
 
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_, _ = e.WriteTo(w)

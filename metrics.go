@@ -16,6 +16,7 @@ type metrics struct {
 	unrouted    *routeStats
 	decisions   map[reason]*atomic.Int64
 	rateLimited atomic.Int64
+	unlogged    atomic.Int64
 }
 
 // The results of a decision, besides the reasons for refusing.

@@ -14,13 +14,14 @@ import (
 // id, address limit, route, access rule, query and body, handler, metrics and log.
 type server struct {
 	*config
-	meter       *meter
-	adminKeys   keyring
-	machineKeys keyring
-	addresses   *limiter[addressKey] // nil without RATE_LIMIT
-	gateRepeats *repeatTable
-	metrics     *metrics
-	log         *slog.Logger
+	meter        *meter
+	adminKeys    keyring
+	machineKeys  keyring
+	addresses    *limiter[addressKey] // nil without RATE_LIMIT
+	gateRepeats  *repeatTable
+	refusalLines *limiter[struct{}]
+	metrics      *metrics
+	log          *slog.Logger
 
 	mux            *http.ServeMux
 	chain          func(*call)
@@ -34,10 +35,11 @@ func newServer(cfg *config, m *meter, log *slog.Logger) *server {
 	s := &server{
 		config: cfg, meter: m, log: log,
 		adminKeys: newKeyring(cfg.adminSecrets), machineKeys: newKeyring(cfg.machineSecrets),
-		gateRepeats: newRepeatTable(maxGateRepeats),
-		metrics:     newMetrics(),
-		mux:         http.NewServeMux(),
-		streams:     make(chan struct{}, maxStreams),
+		gateRepeats:  newRepeatTable(maxGateRepeats),
+		refusalLines: newLimiter[struct{}](1, m.clock()),
+		metrics:      newMetrics(),
+		mux:          http.NewServeMux(),
+		streams:      make(chan struct{}, maxStreams),
 	}
 	s.calls.New = func() any { return new(call) }
 	for _, r := range apiRoutes() {
@@ -108,11 +110,24 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *server) finish(c *call) {
 	elapsed := s.meter.clock().Sub(c.began)
 	c.route.observe(c.status, elapsed)
-	if c.status >= s.logFromStatus {
+	if s.isLogged(c) {
 		s.logRequest(c, elapsed)
 	}
 	c.end()
 	s.calls.Put(c)
+}
+
+// isLogged thins out a flood of refusals, with which a stranger could fill the disk.
+func (s *server) isLogged(c *call) bool {
+	if c.status < s.logFromStatus {
+		return false
+	}
+	if s.logFromStatus == 0 || c.status >= http.StatusInternalServerError ||
+		s.refusalLines.take(struct{}{}, rate{maxRefusalLines, time.Second}, c.began).allowed {
+		return true
+	}
+	s.metrics.unlogged.Add(1)
+	return false
 }
 
 // logRequest names the route and never the URL, where a caller may have put a key.

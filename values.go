@@ -48,6 +48,7 @@ const (
 	maxBillingChanges      = 1000
 	maxQueuedWrites        = 100_000
 	maxBufferedBodies      = 32 << 20
+	maxRefusalLines        = 5000 // in the log, each second
 	maxBufferedLog         = 1 << 20
 	maxAccountBytes        = 48 << 20
 	maxCachedUserKeys      = 200_000
