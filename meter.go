@@ -162,10 +162,9 @@ func (m *meter) check(u *usage, out *outcome) error {
 
 // write records, consumes, holds or settles.
 func (m *meter) write(u *usage, out *outcome) error {
-	if err := m.store.needRoom(roomForUsage); err != nil {
-		return err
-	}
-	return m.withAccount(u.user, 1, func(t *txn, a *account) error { return t.apply(a, u, out) })
+	return m.transact(scope{users: []userID{u.user}, writes: 1, usage: true}, func(t *txn) error {
+		return t.apply(t.accounts[0], u, out)
+	})
 }
 
 // A batchItem is a record and its place in the batch.
@@ -177,15 +176,12 @@ type batchItem struct {
 // recordBatch stores all of a batch or none. Items that could not be parsed
 // come as faults, so that one answer names every bad item.
 func (m *meter) recordBatch(items []batchItem, faults []itemFault) (duplicates int, err error) {
-	if err := m.store.needRoom(roomForUsage); err != nil {
-		return 0, err
-	}
 	users := make([]userID, len(items))
 	for i := range items {
 		users[i] = items[i].user
 	}
 	slices.Sort(users)
-	err = m.transact(scope{users: slices.Compact(users), writes: len(items)}, func(t *txn) error {
+	err = m.transact(scope{users: slices.Compact(users), writes: len(items), usage: true}, func(t *txn) error {
 		var out outcome
 		for i := range items {
 			err := t.apply(t.account(items[i].user), &items[i].usage, &out)

@@ -28,6 +28,7 @@ var txnPool = sync.Pool{New: func() any { return new(txn) }}
 type scope struct {
 	users     []userID // sorted, each once
 	writes    int      // places in the commit queue
+	usage     bool     // it adds usage, which a filling disk refuses first
 	exclusive bool     // it changes plans or closes days
 }
 
@@ -35,8 +36,12 @@ type scope struct {
 // way it returns only when all that work could see is on disk, so no answer
 // rests on a write that a crash could take back.
 func (m *meter) transact(s scope, work func(*txn) error) error {
-	if s.writes > 0 {
-		if err := m.store.needRoom(roomForAdmin); err != nil {
+	if s.writes > 0 || s.usage {
+		room := roomForAdmin
+		if s.usage {
+			room = roomForUsage
+		}
+		if err := m.store.needRoom(room); err != nil {
 			return err
 		}
 		if err := m.store.reserve(s.writes); err != nil {
