@@ -19,6 +19,7 @@ import (
 type call struct {
 	http.ResponseWriter
 	r     *http.Request
+	conn  *connection // nil outside an http.Server
 	began time.Time
 	id    string
 	route *routeStats
@@ -43,12 +44,20 @@ const pooledBytes = 16 << 10
 
 func (c *call) begin(w http.ResponseWriter, r *http.Request, now time.Time) {
 	c.ResponseWriter, c.r, c.began, c.status = w, r, now, http.StatusOK
+	if c.conn = connectionOf(r); c.conn != nil {
+		c.conn.watchClient(c.isReport())
+	}
 	var offered string
 	if !c.isGate() { // there it comes from the API's client, who must not choose what is logged
 		offered = c.header("X-Request-Id")
 	}
 	c.id = requestID(offered, now)
 	c.setHeader("X-Request-Id", c.id)
+}
+
+// isReport is true of the calls that may read for seconds before they reply.
+func (c *call) isReport() bool {
+	return c.r.Method != http.MethodPost && strings.HasPrefix(c.r.URL.Path, "/usage/")
 }
 
 func requestID(offered string, now time.Time) string {
@@ -173,6 +182,7 @@ func (c *call) readBody(most int, budget *bodyBudget) (err error) {
 	case !errors.Is(err, io.EOF):
 		return &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
 	}
+	_ = c.r.Body.Close() // or net/http reads it once more before it replies
 	c.body, err = parseJSON(c.buffer)
 	return err
 }

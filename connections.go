@@ -27,6 +27,13 @@ type connection struct {
 	served atomic.Bool // since it was last considered for closing
 }
 
+// watchClient says whether the request in progress should stop if its client hangs up.
+func (c *connection) watchClient(watch bool) {
+	if plain, ok := c.Conn.(*socket); ok {
+		plain.unwatched.Store(!watch)
+	}
+}
+
 func (c *connection) begin() { c.busy.Store(true) }
 
 func (c *connection) end() {

@@ -68,7 +68,7 @@ func listen(setting, address string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", setting, err)
 	}
-	return listener, nil
+	return socketListener{listener}, nil
 }
 
 func listenAPI(cfg *config) (net.Listener, error) {

@@ -17,7 +17,7 @@ func inBubble(t *testing.T, settings []string, test func(t *testing.T, r *rig, d
 		r := newRig(t, settings...)
 		listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 		server := r.httpServer(r.server, r.connections)
-		go func() { _ = server.Serve(listener) }()
+		go func() { _ = server.Serve(socketListener{listener}) }()
 		defer server.Close()
 		test(t, r, func() net.Conn {
 			client, served := net.Pipe()
@@ -54,7 +54,12 @@ func exchange(t *testing.T, conn net.Conn, request string) int {
 	t.Helper()
 	_, err := io.WriteString(conn, request)
 	must(t, err)
-	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	return readStatus(t, bufio.NewReader(conn))
+}
+
+func readStatus(t *testing.T, replies *bufio.Reader) int {
+	t.Helper()
+	response, err := http.ReadResponse(replies, nil)
 	must(t, err)
 	defer response.Body.Close()
 	_, err = io.Copy(io.Discard, response.Body)

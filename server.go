@@ -85,9 +85,9 @@ func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 			return err
 		}
 	}
-	if conn := connectionOf(c.r); conn != nil {
-		conn.begin()
-		defer conn.end()
+	if c.conn != nil {
+		c.conn.begin()
+		defer c.conn.end()
 	}
 	return r.handle(s, c)
 }

@@ -413,8 +413,7 @@ func TestV25_SlowClientsAreCutOff(t *testing.T) {
 
 func TestV26_IdleConnectionsLockNobodyOut(t *testing.T) {
 	inBubble(t, []string{"MAX_CONNECTIONS=10"}, func(t *testing.T, r *rig, dial func() net.Conn) {
-		request := "GET /quotas/7 HTTP/1.1\r\nHost: x\r\nX-Admin-Key: " + testAdminKey + "\r\n\r\n"
-		regular := dial()
+		request, regular := rawGet("/quotas/7"), dial()
 		for range 20 {
 			equal(t, "status", exchange(t, regular, request), http.StatusOK)
 			for range 5 {
