@@ -26,7 +26,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(75) // pebble's fixed buffers are in the heap, and need no room to grow
+		paceCollector()
 	}
 	signal.Ignore(syscall.SIGPIPE)
 	if err := run(ctx, os.Args[1:], os.LookupEnv, os.Stdout, os.Stderr); err != nil {
@@ -34,6 +34,15 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+// paceCollector lets garbage grow to 16 MiB and half the live heap. A share
+// alone would collect a small heap too often, or let a large one double.
+func paceCollector() {
+	ballast = make([]byte, 32<<20)
+	debug.SetGCPercent(50)
+}
+
+var ballast []byte //nolint:unused // counts as live, but is never touched and so takes no memory
 
 // serve runs the server until ctx ends or the store fails.
 func serve(ctx context.Context, in *invocation) error {
