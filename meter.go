@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -176,11 +177,12 @@ type batchItem struct {
 // recordBatch stores all of a batch or none. Items that could not be parsed
 // come as faults, so that one answer names every bad item.
 func (m *meter) recordBatch(items []batchItem, faults []itemFault) (duplicates int, err error) {
+	// In order of user, a batch's keys go into pebble faster. One user's events keep their order.
+	slices.SortFunc(items, func(a, b batchItem) int { return cmp.Or(cmp.Compare(a.user, b.user), a.index-b.index) })
 	users := make([]userID, len(items))
 	for i := range items {
 		users[i] = items[i].user
 	}
-	slices.Sort(users)
 	err = m.transact(scope{users: slices.Compact(users), writes: len(items), usage: true}, func(t *txn) error {
 		var out outcome
 		for i := range items {

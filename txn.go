@@ -20,6 +20,21 @@ type txn struct {
 	now      time.Time
 	today    day
 	accounts []*account // sorted by user
+	counted  []countedRow
+}
+
+// A countedRow is a counter as one change left it.
+type countedRow struct {
+	user userID
+	day  day
+	counter
+}
+
+func compareRows(a, b countedRow) int {
+	if a.user != b.user {
+		return cmp.Compare(a.user, b.user)
+	}
+	return cmp.Or(cmp.Compare(a.day, b.day), cmp.Compare(a.endpoint(), b.endpoint()))
 }
 
 var txnPool = sync.Pool{New: func() any { return new(txn) }}
@@ -99,6 +114,7 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 		return last, true, err
 	}
 	if err == nil {
+		t.putCounted()
 		if last = t.store.submit(&t.changes); s.exclusive {
 			t.settingsTicket = last
 		}
@@ -134,7 +150,8 @@ func (t *txn) unlock(s scope) {
 		t.settings.RUnlock()
 	}
 	clear(t.accounts)
-	t.accounts = t.accounts[:0]
+	clear(t.counted)
+	t.accounts, t.counted = t.accounts[:0], t.counted[:0]
 	t.latest.close()
 	t.reset()
 }
@@ -223,7 +240,17 @@ func (t *txn) count(a *account, today *dayUsage, row *counter, change total) {
 	if cycle := a.cachedCycle(today.day); cycle != nil {
 		cycle.used += change.quantity
 	}
-	t.putCounter(a.user, today.day, row)
+	t.counted = append(t.counted, countedRow{a.user, today.day, *row})
+}
+
+// putCounted writes the last state of each counter, since a batch may change one many times.
+func (t *txn) putCounted() {
+	slices.SortStableFunc(t.counted, compareRows)
+	for i := range t.counted {
+		if row := &t.counted[i]; i+1 == len(t.counted) || compareRows(*row, t.counted[i+1]) != 0 {
+			t.putCounter(row.user, row.day, &row.counter)
+		}
+	}
 }
 
 // gauges appends the user's gauges on day d.
