@@ -108,6 +108,7 @@ func (s *store) pebbleOptions() *pebble.Options {
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	// Events are most of the store and seldom read, so below the first level they alone get zstd.
 	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
+	options.Levels[0].IndexBlockSize = 64 << 10 // one block indexes most files, which spares each seek a step
 	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: key{0xff}}
 	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, afterEvents, pebble.SpanPolicy{PreferFastCompression: true})
 	return options
