@@ -48,7 +48,10 @@ func (ring keyring) match(lines []string) (hash keyHash, ok bool) {
 // fingerprint tells keys apart. It gives away 24 bits, which a generated key can spare.
 func (h keyHash) fingerprint() string { return hex.EncodeToString(h[:3]) }
 
-func anyone(*server, *call) error { return nil }
+func anyone(_ *server, c *call) error {
+	c.stranger = true
+	return nil
+}
 
 func adminOnly(s *server, c *call) error {
 	hash, ok := s.adminKeys.match(c.r.Header["X-Admin-Key"])

@@ -18,17 +18,18 @@ import (
 // A call is one request and its reply. Calls are pooled for their buffers.
 type call struct {
 	http.ResponseWriter
-	r     *http.Request
-	conn  *connection // nil outside an http.Server
-	began time.Time
-	id    string
-	route *routeStats
+	r      *http.Request
+	socket *socket
+	began  time.Time
+	id     string
+	route  *routeStats
 
-	actor actor  // set for the admin
-	user  userID // whom the call is about, once that is known
-	query url.Values
-	body  field
-	usage usage
+	stranger bool   // the route asks for no key
+	actor    actor  // set for the admin
+	user     userID // whom the call is about, once that is known
+	query    url.Values
+	body     field
+	usage    usage
 
 	outcome outcome
 	out     jsonWriter
@@ -44,8 +45,8 @@ const pooledBytes = 16 << 10
 
 func (c *call) begin(w http.ResponseWriter, r *http.Request, now time.Time) {
 	c.ResponseWriter, c.r, c.began, c.status = w, r, now, http.StatusOK
-	if c.conn = connectionOf(r); c.conn != nil {
-		c.conn.watchClient(c.isReport())
+	if c.socket = socketOf(r); c.socket != nil {
+		c.socket.unwatched.Store(!c.isReport())
 	}
 	var offered string
 	if !c.isGate() { // there it comes from the API's client, who must not choose what is logged

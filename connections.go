@@ -16,91 +16,81 @@ type connectionTable struct {
 	capacity int
 	shed     atomic.Int64
 
-	mu     sync.Mutex
-	byAge  list.List // of *connection
-	places map[net.Conn]*list.Element
+	mu    sync.Mutex
+	byAge list.List // of *socket
 }
 
-type connection struct {
-	net.Conn
-	busy   atomic.Bool // in a handler, past the access rule and the body
+// A seat is a connection's place in the table.
+type seat struct {
+	place  *list.Element
+	state  atomic.Int32
 	served atomic.Bool // since it was last considered for closing
 }
 
-// watchClient says whether the request in progress should stop if its client hangs up.
-func (c *connection) watchClient(watch bool) {
-	if plain, ok := c.Conn.(*socket); ok {
-		plain.unwatched.Store(!watch)
-	}
+const (
+	seatIdle int32 = iota
+	seatBusy       // from a known caller's whole request until its reply is sent
+	seatLost
+)
+
+// occupy keeps the connection open for its reply. It fails if the seat is already lost.
+func (s *seat) occupy() bool {
+	s.served.Store(true)
+	return s.state.CompareAndSwap(seatIdle, seatBusy)
 }
 
-func (c *connection) begin() { c.busy.Store(true) }
+func (s *seat) takeAway() bool { return s.state.CompareAndSwap(seatIdle, seatLost) }
 
-func (c *connection) end() {
-	c.busy.Store(false)
-	c.served.Store(true)
-}
-
-type connectionKey struct{}
-
-func connectionOf(r *http.Request) *connection {
-	conn, _ := r.Context().Value(connectionKey{}).(*connection)
-	return conn
-}
-
-func newConnectionTable(capacity int) *connectionTable {
-	return &connectionTable{capacity: capacity, places: map[net.Conn]*list.Element{}}
-}
+func newConnectionTable(capacity int) *connectionTable { return &connectionTable{capacity: capacity} }
 
 // add is an http.Server's ConnContext.
 func (t *connectionTable) add(ctx context.Context, conn net.Conn) context.Context {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	added := &connection{Conn: conn}
-	t.places[conn] = t.byAge.PushBack(added)
-	if len(t.places) > t.capacity {
+	added := socketUnder(conn)
+	added.place = t.byAge.PushBack(added)
+	if t.byAge.Len() > t.capacity {
 		victim := t.chooseVictim(added)
-		t.forget(victim.Conn)
+		t.byAge.Remove(victim.place)
 		t.shed.Add(1)
-		go victim.Close() // TLS may block on its goodbye
+		_ = victim.Close() // its own goroutine hears of any error
 	}
-	return context.WithValue(ctx, connectionKey{}, added)
+	return context.WithValue(ctx, socketKey{}, added)
 }
 
 // chooseVictim looks at a few of the oldest connections, and prefers one that
 // has not been served since the last look.
-func (t *connectionTable) chooseVictim(newcomer *connection) *connection {
-	victim := newcomer
+func (t *connectionTable) chooseVictim(newcomer *socket) *socket {
+	secondBest := newcomer
 	for range min(64, t.capacity) {
 		oldest := t.byAge.Front()
 		t.byAge.MoveToBack(oldest)
-		if conn := oldest.Value.(*connection); !conn.busy.Load() {
-			if victim = conn; !conn.served.Swap(false) {
-				break
-			}
+		candidate := oldest.Value.(*socket)
+		if !candidate.served.Swap(false) && candidate.takeAway() {
+			return candidate
+		} else if candidate.state.Load() == seatIdle {
+			secondBest = candidate
 		}
 	}
-	return victim
+	if secondBest.takeAway() {
+		return secondBest
+	}
+	return newcomer
 }
 
 // stateChanged is an http.Server's ConnState.
 func (t *connectionTable) stateChanged(conn net.Conn, state http.ConnState) {
-	if state == http.StateClosed {
+	if s := socketUnder(conn); state == http.StateIdle {
+		s.state.CompareAndSwap(seatBusy, seatIdle)
+	} else if state == http.StateClosed {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.forget(conn)
-	}
-}
-
-func (t *connectionTable) forget(conn net.Conn) {
-	if place := t.places[conn]; place != nil {
-		t.byAge.Remove(place)
-		delete(t.places, conn)
+		t.byAge.Remove(s.place) // does nothing if it was shed
 	}
 }
 
 func (t *connectionTable) size() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return int64(len(t.places))
+	return int64(t.byAge.Len())
 }

@@ -68,6 +68,8 @@ func (s *server) register(r route) {
 	})
 }
 
+var errConnectionShed = &fault{code: codeOverloaded, detail: "MAX_CONNECTIONS was reached; nothing was stored, so try again"}
+
 func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 	if err := r.access(s, c); err != nil {
 		return err
@@ -85,9 +87,8 @@ func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 			return err
 		}
 	}
-	if c.conn != nil {
-		c.conn.begin()
-		defer c.conn.end()
+	if c.socket != nil && !c.stranger && !c.socket.occupy() {
+		return errConnectionShed
 	}
 	return r.handle(s, c)
 }

@@ -37,7 +37,7 @@ var removals = []removal{
 	{"V24", "server.go", `c.readBody(r.maxBody, &budget)`, `c.readBody(1<<30, &budget)`},
 	{"V25", "app.go", `ReadHeaderTimeout: headerTimeout,`, ``},
 	{"V25", "app.go", `ReadTimeout:       bodyTimeout,`, ``},
-	{"V26", "connections.go", `len(t.places) > t.capacity`, `false`},
+	{"V26", "connections.go", `t.byAge.Len() > t.capacity`, `false`},
 	{"V27", "userkey.go", `delete(cache.owners, hash)`, ``},
 	{"V27", "userkey.go", `now.UnixMilli() >= owner.expires`, `false`},
 	{"V28", "report.go", ` || ev.user != user`, ``},
