@@ -28,6 +28,7 @@ const (
 	codeDayClosed       faultCode = "day_closed"
 	codeTableFull       faultCode = "table_full"
 	codeEventsRemoved   faultCode = "events_removed"
+	codeClientGone      faultCode = "client_gone"
 	codeOldProtocol     faultCode = "http_1_1_required"
 	codeProxyMisconfig  faultCode = "proxy_misconfigured"
 	codeUntrustedProxy  faultCode = "untrusted_proxy"

@@ -7,6 +7,11 @@ import (
 	"net/http"
 )
 
+// statusClientGone is nginx's status for a client that left, which is no failure of the server's.
+const statusClientGone = 499
+
+var errClientGone = &fault{code: codeClientGone, detail: "the connection was closed before the report was ready; keep it open until the reply"}
+
 var faultStatus = map[faultCode]int{
 	codeBadJSON:         http.StatusBadRequest,
 	codeBadAdminKey:     http.StatusUnauthorized,
@@ -30,6 +35,7 @@ var faultStatus = map[faultCode]int{
 	codeInvalidBatch:    http.StatusUnprocessableEntity,
 	codeKeyReused:       http.StatusUnprocessableEntity,
 	codeTotalTooLarge:   http.StatusUnprocessableEntity,
+	codeClientGone:      statusClientGone,
 	codeProxyMisconfig:  http.StatusInternalServerError,
 	codeUntrustedProxy:  http.StatusInternalServerError,
 	codeInternal:        http.StatusInternalServerError,
@@ -42,8 +48,10 @@ var faultStatus = map[faultCode]int{
 // sendProblem answers with an RFC 9457 problem. Only a fault's own words reach the caller.
 func (s *server) sendProblem(c *call, err error) {
 	f, known := errors.AsType[*fault](err)
-	if !known {
-		s.logFailure(c, err)
+	if errors.Is(err, context.Canceled) {
+		f = errClientGone
+	} else if !known {
+		s.log.Error("request failed", "request_id", c.id, "error", err)
 		f = &fault{code: codeInternal, detail: "meterd failed; its log has the cause under this request's id"}
 	}
 	status := cmp.Or(faultStatus[f.code], http.StatusInternalServerError)
@@ -71,17 +79,11 @@ func (s *server) sendProblem(c *call, err error) {
 	_ = c.sendJSON(status)
 }
 
-func (s *server) logFailure(c *call, err error) {
-	if !errors.Is(err, context.Canceled) {
-		s.log.Error("request failed", "request_id", c.id, "error", err)
-	}
-}
-
 // problem opens a reply with the members that every problem has. deny comes first.
 func (c *call) problem(status int, detail string) *jsonWriter {
 	out := c.reply()
 	out.text("type", "about:blank")
-	out.text("title", http.StatusText(status))
+	out.text("title", cmp.Or(http.StatusText(status), "Client Closed Request"))
 	out.int("status", int64(status))
 	out.text("code", c.code)
 	out.text("detail", detail)

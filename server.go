@@ -99,8 +99,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.route = s.metrics.unrouted
 	returned := false
 	defer func() {
-		if !returned {
-			c.status = http.StatusInternalServerError // a cut-off download, or a panic
+		if !returned && r.Context().Err() != nil {
+			c.status, c.code = statusClientGone, string(codeClientGone) // it left a download
+		} else if !returned {
+			c.status, c.code = http.StatusInternalServerError, string(codeInternal)
 		}
 		s.finish(c)
 	}()

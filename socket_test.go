@@ -52,6 +52,20 @@ func TestReportStopsWhenItsClientHangsUp(t *testing.T) {
 		must(t, conn.Close())
 		synctest.Wait()
 		equal(t, "connections after the client has gone", r.connections.size(), 0)
+		contains(t, r.metricsPage(), `{route="GET /usage/{id}/breakdown",status="499"} 1`)
+	})
+}
+
+func TestAbandonedDownloadIsNoServerError(t *testing.T) {
+	inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
+		fillEndpoints(r, "7", "e", maxDayEndpoints)
+		conn := dial()
+		_, err := io.WriteString(conn, rawGet("/backup"))
+		must(t, err)
+		synctest.Wait()
+		must(t, conn.Close())
+		synctest.Wait()
+		contains(t, r.metricsPage(), `{route="GET /backup",status="499"} 1`)
 	})
 }
 
