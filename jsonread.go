@@ -162,14 +162,24 @@ func wholeNumber(raw string) (n int64, ok bool) {
 func (f field) integer(least, most int64) (int64, error) {
 	n, ok := wholeNumber(f.raw)
 	if !ok || n < least || n > most {
-		return 0, invalid(f.name, fmt.Sprintf("must be an integer from %d to %d, without quotes", least, most))
+		return 0, f.mustBe(fmt.Sprintf("an integer from %d to %d", least, most))
 	}
 	return n, nil
 }
 
+// mustBe refuses a value that is not the bare number or word that it should be.
+func (f field) mustBe(wanted string) error {
+	if f.raw[0] == '"' {
+		wanted += ", without quotes"
+	} else if f.isNull() {
+		wanted += ", not null"
+	}
+	return invalid(f.name, "must be "+wanted)
+}
+
 func (f field) bool() (bool, error) {
 	if f.raw != "true" && f.raw != "false" {
-		return false, invalid(f.name, "must be true or false, without quotes")
+		return false, f.mustBe("true or false")
 	}
 	return f.raw == "true", nil
 }
