@@ -33,6 +33,8 @@ http:
           X-Machine-Key: '{{ env "MACHINE_KEY" }}'
           # An empty value removes what the client sent.
           X-Gate-User: ""
+          X-Forwarded-Method: ""
+          X-Forwarded-Uri: ""
           Forwarded: ""
           # Some frameworks would read these as X-User-Id.
           X_User_Id: ""
@@ -47,7 +49,8 @@ http:
     meterd-gate:
       forwardAuth:
         address: http://127.0.0.1:8080/gate
-        trustForwardHeader: false
+        # This keeps a trusted balancer's X-Forwarded-For. The entry point drops anyone else's.
+        trustForwardHeader: true
         # The gate gets only these, so a client cannot send it a request id.
         authRequestHeaders: [Authorization, X-API-Key, X-Machine-Key, X-Gate-User]
         authResponseHeaders: [X-User-Id]

@@ -1,4 +1,6 @@
 # Traefik's static configuration. The gate itself is in traefik-gate.yml.
+#
+# Lines marked "balancer" are an option: see docs/gateways.md.
 
 global:
   checkNewVersion: false
@@ -7,6 +9,11 @@ global:
 entryPoints:
   api:
     address: 127.0.0.1:8000
+    http:
+      # At the default, ?a=b;c reaches the API as ?a=b&c.
+      encodeQuerySemicolons: true
+    #balancer forwardedHeaders:
+    #balancer   trustedIPs: [10.0.0.1]
 
 providers:
   # At the default, every request gets 404 for the first two seconds.

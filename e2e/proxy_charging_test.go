@@ -63,6 +63,16 @@ func TestProxyPassesQueriesAndBodies(t *testing.T) {
 	})
 }
 
+func TestProxyKeepsASemicolonInAQueryValue(t *testing.T) {
+	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
+		api := startGatedAPI(t)
+		api.startProxy(t, kind).client(t).get(t, "/orders?f=a;b", api.key.with()...).want(t, 200)
+		if uri := api.wantArrivals(t, 1)[0].uri; uri != "/orders?f=a;b" && uri != "/orders?f=a%3Bb" {
+			t.Errorf("the request arrived as %s", uri)
+		}
+	})
+}
+
 func TestProxyNginxInternalRedirectIsChargedOnce(t *testing.T) {
 	for _, method := range []string{"GET", "POST"} {
 		t.Run(method, func(t *testing.T) {

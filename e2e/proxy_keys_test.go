@@ -168,6 +168,9 @@ func TestProxyLoginNamesTheUser(t *testing.T) {
 		caller.get(t, "/orders", basicLogin(loginUser, loginPhrase, "Connection", "X-Gate-User")...).want(t, 200)
 		for _, arrival := range api.wantArrivals(t, 3) {
 			arrival.wantIdentity(t, loginUser)
+			if arrival.header.Get("X-Gate-User") == gatedUser {
+				t.Error("the back end got a forged X-Gate-User")
+			}
 		}
 		api.wantUsed(t, loginUser, 3)
 		api.wantUsed(t, gatedUser, 0)

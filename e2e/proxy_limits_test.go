@@ -82,6 +82,25 @@ func TestProxyLimitsEachRealAddress(t *testing.T) {
 	})
 }
 
+func TestProxyBehindABalancerLimitsEachRealAddress(t *testing.T) {
+	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
+		api := startGatedAPI(t, "RATE_LIMIT=2", "TRUSTED_PROXIES=127.0.0.1,"+balancerAddress)
+		config := api.proxyConfig()
+		config.option = "balancer"
+		proxy := api.startProxyWith(t, kind, config)
+		forward := func(peer, client, forged string) reply {
+			return proxy.clientAt(t, peer).get(t, "/orders", api.key.with("X-Forwarded-For", forged+", "+client,
+				"X-Real-IP", forged, "X-Forwarded-Uri", "/free", "X-Forwarded-Method", "OPTIONS")...)
+		}
+		forward(balancerAddress, "192.0.2.1", "198.51.100.1").want(t, 200)
+		forward(balancerAddress, "192.0.2.1", "198.51.100.2").want(t, 200)
+		wantTooManyRequests(t, forward(balancerAddress, "192.0.2.1", "198.51.100.3"), "address_limit")
+		forward(balancerAddress, "192.0.2.2", "198.51.100.1").want(t, 200)
+		forward("127.0.0.2", "192.0.2.1", "198.51.100.1").want(t, 200) // a stranger cannot speak for that client
+		api.wantOnlyEndpoint(t, "GET /orders", 4)
+	})
+}
+
 func TestProxyShowsTheClientItsLimits(t *testing.T) {
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
 		api := startGatedAPI(t, "RATE_LIMIT=50")

@@ -154,6 +154,8 @@ func (r backEndRequest) wantIdentity(t *testing.T, users ...string) {
 	}
 }
 
+const balancerAddress = "127.0.0.50"
+
 // A proxyConfig is what a user would change in a copy of the shipped files.
 type proxyConfig struct {
 	gateAddress, machineKey string
@@ -181,6 +183,7 @@ func (api *gatedAPI) startProxyWith(t *testing.T, kind proxyKind, config proxyCo
 		":8000", strings.TrimPrefix(p.address, "127.0.0.1"),
 		"127.0.0.1:8080", config.gateAddress,
 		"127.0.0.1:3000", api.backEnd.Listener.Addr().String(),
+		"10.0.0.1", balancerAddress,
 		"YOUR_MACHINE_KEY", config.machineKey,
 		"/etc/" + kind.name, p.dir,
 	}
