@@ -24,7 +24,7 @@ type command struct {
 func commands() []command {
 	return []command{
 		{"serve", "", "run the server (the default)", 0, 0, serve},
-		{"backup", "FILE", "save a consistent copy of the running server's store", 1, 1, runBackup},
+		{"backup", "FILE", "save a consistent copy of the running server's store; - is standard output", 1, 1, runBackup},
 		{"restore", "FILE", "fill an empty DATA_DIR from a backup, and check it", 1, 1, runRestore},
 		{"verify", "", "check that counters agree with events, with the server stopped", 0, 0, runVerify},
 		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user, -format csv|jsonl", 0, 1, runExport},
@@ -68,7 +68,10 @@ func run(ctx context.Context, args []string, env environment, stdout, stderr io.
 		case len(in.args) < c.least || len(in.args) > c.most || len(in.exportQuery) > 0 && c.name != "export":
 			return fmt.Errorf("usage: meterd %s; meterd -h says more", strings.TrimSpace(c.name+" "+c.arguments))
 		}
-		return c.run(ctx, in)
+		if err = c.run(ctx, in); err != nil && ctx.Err() != nil && c.name != "serve" {
+			return fmt.Errorf("%s did not finish: %w", c.name, context.Cause(ctx))
+		}
+		return err
 	}
 	return fmt.Errorf("%q is not a command; meterd -h lists them", words[0])
 }

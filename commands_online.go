@@ -19,6 +19,10 @@ import (
 // The commands that call the running server, which holds the store's lock.
 
 func runBackup(ctx context.Context, in *invocation) error {
+	if in.args[0] == "-" {
+		_, err := in.fetch(ctx, "/backup", in.stdout)
+		return err
+	}
 	return in.saveAs(in.args[0], func(file *os.File) error {
 		size, err := in.fetch(ctx, "/backup", file)
 		if err != nil {

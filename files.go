@@ -19,7 +19,7 @@ const (
 func writeFileAtomically(path string, fill func(*os.File) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial*")
 	if err != nil {
-		return err
+		return fmt.Errorf("cannot write %s: %w", path, errors.Unwrap(err)) // the temporary name would only puzzle
 	}
 	defer os.Remove(file.Name())
 	if err = fill(file); err == nil {

@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -168,22 +169,29 @@ func TestBackupOrExportThatFailsLeavesNoPartialFile(t *testing.T) {
 				t.Errorf("the older file now has %d bytes: %v", len(content), err)
 			}
 		})
-		t.Run(name+" interrupted", func(t *testing.T) {
-			dir := t.TempDir()
-			var stalled atomic.Bool
-			cmd := halfDownload(t, func(r *http.Request) {
-				stalled.Store(true)
-				<-r.Context().Done()
-			}).command(args(filepath.Join(dir, "new"))...)
-			must(t, cmd.Start())
-			t.Cleanup(func() { _ = cmd.Process.Kill() })
-			eventually(t, "the download stalls", stalled.Load)
-			must(t, cmd.Process.Signal(syscall.SIGINT))
-			if cmd.Wait() == nil {
-				t.Error("it reported success")
-			}
-			wantOnlyFiles(t, dir)
-		})
+		for _, ending := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP} {
+			t.Run(fmt.Sprint(name, " ", ending), func(t *testing.T) {
+				if ending == syscall.SIGHUP && signal.Ignored(ending) {
+					t.Skip("the command would inherit that this signal is ignored")
+				}
+				dir := t.TempDir()
+				var stalled atomic.Bool
+				var printed strings.Builder
+				cmd := halfDownload(t, func(r *http.Request) {
+					stalled.Store(true)
+					<-r.Context().Done()
+				}).command(args(filepath.Join(dir, "new"))...)
+				cmd.Stderr = &printed
+				must(t, cmd.Start())
+				t.Cleanup(func() { _ = cmd.Process.Kill() })
+				eventually(t, "the download stalls", stalled.Load)
+				must(t, cmd.Process.Signal(ending))
+				if err := cmd.Wait(); err == nil || !strings.Contains(printed.String(), "did not finish: "+ending.String()) {
+					t.Errorf("it ended with %v and said %q", err, printed.String())
+				}
+				wantOnlyFiles(t, dir)
+			})
+		}
 		t.Run(name+" to a full disk", func(t *testing.T) {
 			dir := mountTmpfs(t, 1)
 			failsSaying(t, live.command(args(filepath.Join(dir, "new"))...), "no space left")
