@@ -26,6 +26,7 @@ const pebbleFormat = pebble.FormatTableFormatV6
 
 const (
 	memTableBytes   = 8 << 20
+	tableBytes      = 4 << 20
 	blockCacheBytes = 48 << 20 // memtables are charged to it
 	lastFreeBytes   = 1 << 20  // below it, not even the admin writes
 )
@@ -105,10 +106,13 @@ func (s *store) pebbleOptions() *pebble.Options {
 		MemTableStopWritesThreshold: 3,
 	}
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	// A lookup reads a file's whole filter unless it is cached, so files stay small at every level.
+	for level := 1; level < len(options.TargetFileSizes); level++ {
+		options.TargetFileSizes[level] = tableBytes
+	}
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	// Events are most of the store and seldom read, so below the first level they alone get zstd.
 	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
-	options.Levels[0].IndexBlockSize = 64 << 10 // one block indexes most files, which spares each seek a step
 	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: key{0xff}}
 	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, afterEvents, pebble.SpanPolicy{PreferFastCompression: true})
 	return options
