@@ -72,6 +72,26 @@ func (p *process) megabytes(figure string) int {
 	return kilobytes >> 10
 }
 
+// awaitQuiet lets compaction finish, which would otherwise slow the server that is measured next.
+func (p *process) awaitQuiet() {
+	const glance, busyTicks = 200 * time.Millisecond, 2
+	ticks := func() (sum int) {
+		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", p.cmd.Process.Pid))
+		for i, field := range strings.Fields(string(stat)) {
+			if n, _ := strconv.Atoi(field); i == 13 || i == 14 { // user and system time
+				sum += n
+			}
+		}
+		return sum
+	}
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); {
+		before := ticks()
+		if time.Sleep(glance); ticks()-before < busyTicks {
+			return
+		}
+	}
+}
+
 func startEmpty() (*process, error) {
 	address := freeAddress()
 	return startProcess(exec.Command(os.Args[0], "-serve-empty", address), address)

@@ -55,6 +55,13 @@ func seen(m *meterd, l *load) error {
 	})
 }
 
+// withReceipts stores 100 idempotency keys for each user.
+func withReceipts(m *meterd, l *load) error {
+	return m.record(100*l.users, func(int) string {
+		return fmt.Sprintf(`{"user_id":%d,"endpoint":"GET /orders/100","idempotency_key":"%016x%08x"}`, firstUser+rand.IntN(l.users), rand.Uint64(), rand.Uint32())
+	})
+}
+
 // spendAddress uses up the one request of wrk's address.
 func spendAddress(m *meterd, _ *load) error {
 	response, err := (&http.Client{Transport: new(http.Transport)}).Get("http://" + m.address)
@@ -76,6 +83,7 @@ func (b *bench) workloads() []workload {
 		{name: "gate", load: spread(gate), events: 1, prepare: withKeys},
 		{name: "gate, one hot user", load: hot(gate), events: 1, prepare: withKeys},
 		{name: "consume with idempotency keys", load: spread(keyedConsumes()), events: 1, prepare: seen},
+		{name: "consume with keys, 100 kept for each user", load: spread(keyedConsumes()), events: 1, prepare: withReceipts},
 		{name: "consume on a plan with day and month limits", load: spread(consume), events: 1, prepare: onPlan},
 		{name: "hold and settle", load: load{templates: post("/holds", event+`,"quantity":10}`), users: b.users, settles: true}, events: 1, prepare: seen},
 		{name: "check", load: spread(post("/usage/check", `{"user_id":<user->}`)), prepare: seen},
@@ -160,6 +168,7 @@ func (b *bench) compare(w *workload, empty *process, withPeer bool) (ours, peer 
 			return nil, nil, err
 		}
 	}
+	m.awaitQuiet()
 	ceilingLoad := w.load
 	if w.events > 1 {
 		ceilingLoad.templates = consume
@@ -177,7 +186,7 @@ func (b *bench) compare(w *workload, empty *process, withPeer bool) (ours, peer 
 		if err != nil {
 			return nil, nil, err
 		}
-		if round > 0 {
+		if m.awaitQuiet(); round > 0 {
 			ours.add(r, ceiling, w.events)
 		}
 		if withPeer {
