@@ -144,7 +144,7 @@ func TestPackagingImageServesInAChroot(t *testing.T) {
 	}
 	send(t, "GET", m.url("/ui"), "").want(t, 200)
 	backup := succeeds(t, img.command(img.entrypoint, "backup", "-"))
-	must(t, os.WriteFile(filepath.Join(img.root, "backup"), []byte(backup), 0o644)) //nolint:gosec // the image's user reads it
+	must(t, os.WriteFile(filepath.Join(img.root, "backup"), []byte(backup), 0o644))
 	if said := succeeds(t, img.command(img.entrypoint, "restore", "/backup", "-data-dir", img.volume+"/restored")); !strings.Contains(said, " 1 events") {
 		t.Errorf("the restore said %q", said)
 	}
