@@ -143,6 +143,7 @@ func TestPackagingImageServesInAChroot(t *testing.T) {
 		t.Errorf("the day ends at %s UTC, which is not midnight in Kathmandu", got)
 	}
 	send(t, "GET", m.url("/ui"), "").want(t, 200)
+	succeeds(t, img.command(img.entrypoint, "backup", img.volume+"/meterd.backup"))
 	backup := succeeds(t, img.command(img.entrypoint, "backup", "-"))
 	must(t, os.WriteFile(filepath.Join(img.root, "backup"), []byte(backup), 0o644))
 	if said := succeeds(t, img.command(img.entrypoint, "restore", "/backup", "-data-dir", img.volume+"/restored")); !strings.Contains(said, " 1 events") {
