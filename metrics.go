@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -120,15 +121,19 @@ func (e *exposition) histogram(name, label string, h *histogram) {
 
 func (m *metrics) expose(e *exposition) {
 	var used []*routeStats
-	e.describe("requests_total", "counter", "Requests by route and status.")
+	// Prometheus sees no rise in a series that is new, so the 5xx statuses are there from the start.
+	faults := slices.Collect(maps.Values(faultStatus))
+	e.describe("requests_total", "counter", "Requests by route and status. A status below 500 appears once it has been sent.")
 	for _, r := range m.routes {
-		before := e.Len()
+		var total int64
 		for status := range r.byStatus {
-			if n := r.byStatus[status].Load(); n > 0 {
+			n := r.byStatus[status].Load()
+			if n > 0 || status >= http.StatusInternalServerError && slices.Contains(faults, status) {
 				fmt.Fprintf(e, "meterd_requests_total{route=%q,status=\"%d\"} %d\n", r.pattern, status, n)
 			}
+			total += n
 		}
-		if e.Len() > before {
+		if total > 0 {
 			used = append(used, r)
 		}
 	}
