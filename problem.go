@@ -45,6 +45,14 @@ var faultStatus = map[faultCode]int{
 	codeOldProtocol:     http.StatusHTTPVersionNotSupported,
 }
 
+// challenges tell the receiver of a 401 what to send. A browser opens no login box for these schemes.
+var challenges = map[faultCode]string{
+	codeBadAdminKey:   `ApiKey header="X-Admin-Key"`,
+	codeBadMachineKey: `ApiKey header="X-Machine-Key"`,
+	codeBadUserKey:    "Bearer",
+	codeBadUserHeader: "ProxyLogin",
+}
+
 // sendProblem answers with an RFC 9457 problem. Only a fault's own words reach the caller.
 func (s *server) sendProblem(c *call, err error) {
 	f, known := errors.AsType[*fault](err)
@@ -58,8 +66,8 @@ func (s *server) sendProblem(c *call, err error) {
 	if status == http.StatusServiceUnavailable {
 		c.setHeader("Retry-After", "1")
 	}
-	if f.code == codeBadUserKey {
-		c.setHeader("WWW-Authenticate", "Bearer")
+	if status == http.StatusUnauthorized {
+		c.setHeader("WWW-Authenticate", challenges[f.code])
 	}
 	if c.deny(status, string(f.code)) {
 		return
