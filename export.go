@@ -134,7 +134,7 @@ func writeCSV(v view, w io.Writer, kind exportKind, days span) error {
 		return dates[d]
 	}
 	err := v.export(kind, days, func(row exportRow) error {
-		record[0], record[1], record[2] = string(row.user), date(row.days.from), defuseFormula(string(row.endpoint))
+		record[0], record[1], record[2] = defuse(string(row.user), riskyUserID), date(row.days.from), defuse(string(row.endpoint), riskyEndpoint)
 		if kind != perEndpointAndDay {
 			record[2] = date(row.days.to)
 		}
@@ -146,15 +146,18 @@ func writeCSV(v view, w io.Writer, kind exportKind, days span) error {
 }
 
 // Where the list separator is a semicolon, a spreadsheet starts a new cell after one.
-var formulaStart = regexp.MustCompile(`(^|;)([\s"]*[=+\-@＝＋－＠])`)
+// A user id's own apostrophes are marked too, so that two users never share a spelling.
+var (
+	riskyEndpoint = regexp.MustCompile(`(^|;)([\s"]*[=+\-@＝＋－＠])`)
+	riskyUserID   = regexp.MustCompile(`(^|;)("*[=+\-@'])`)
+)
 
-// defuseFormula puts an apostrophe before text that a spreadsheet would run.
-// User ids need none: they start with a letter or digit and hold no semicolon.
-func defuseFormula(cell string) string {
+// defuse puts an apostrophe before text that a spreadsheet would run as a formula.
+func defuse(cell string, risky *regexp.Regexp) string {
 	if cell == "" || isAlphanumeric(cell[0]) && !strings.Contains(cell, ";") {
 		return cell
 	}
-	return formulaStart.ReplaceAllString(cell, "$1'$2")
+	return risky.ReplaceAllString(cell, "$1'$2")
 }
 
 func writeJSONL(v view, w io.Writer, kind exportKind, days span) error {

@@ -23,10 +23,10 @@ func FuzzUserID(f *testing.F) {
 	for _, seed := range []string{"7", "007", "0", "-1", "org_9f2", "a@b.c", "9007199254740992", "1e3", ""} {
 		f.Add(seed)
 	}
-	shape, zeroFirst := regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.:@|+=-]{0,127}$`), regexp.MustCompile(`^0[0-9]*$`)
+	shape, refused := regexp.MustCompile(`^[!-~]{1,255}$`), regexp.MustCompile(`^(0+|-[0-9]+|\.\.?)$`)
 	f.Fuzz(func(t *testing.T, text string) {
 		user, err := parseUserID(text)
-		equal(t, "accepted", err == nil, shape.MatchString(text) && !zeroFirst.MatchString(text))
+		equal(t, "accepted", err == nil, shape.MatchString(text) && !refused.MatchString(text))
 		if err != nil {
 			return
 		}

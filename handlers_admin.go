@@ -106,7 +106,7 @@ func (s *server) deletePlan(c *call) error {
 }
 
 func (s *server) createKey(c *call) error {
-	k, err := parseUserKey(c.body)
+	k, err := parseUserKey(c.body, s.meter.calendar)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -121,17 +122,88 @@ func TestUserIDForms(t *testing.T) {
 	r.status("7").want(200, `"used":3`)
 	r.status("ann+x@example.com").want(200, `"used":0`)
 	r.unchanged(func() {
-		for _, bad := range []string{`"007"`, `""`, `"_a"`, `"a b"`, `"a/b"`, `"é"`, `7.5`, `1e16`, `null`, `true`, `[7]`, strconv.Quote(strings.Repeat("a", 129))} {
+		for _, bad := range []string{`""`, `"."`, `".."`, `"a b"`, `" 7"`, `"é"`, `7.5`, `1e16`, `null`, `true`, `[7]`, strconv.Quote(strings.Repeat("a", 256))} {
 			r.machine().post("/usage", `{"user_id":%s,"endpoint":"a"}`, bad).invalid("user_id")
 		}
 	})
+}
+
+func TestAnyVisibleUserIDIsKeptAndReachable(t *testing.T) {
+	r := newRig(t)
+	users := []string{
+		"_StGXR8Z5jdHi6B-myTV1", "pat.o'neil@example.com", "gid://app/Customer/1234", "012345678901", "12345678901",
+		"a/../b", "...", "%2F", "export", "-1a", `a"b\`, strings.Repeat("~", maxUserIDBytes),
+	}
+	for c := '!'; c <= '~'; c++ {
+		if c != '.' && c != '0' && c != '/' {
+			users = append(users, string(c))
+		}
+	}
+	for _, user := range users {
+		event := r.record(user, "a", keyed("k")).want(201)
+		equal(t, "the id in a reply", event.field("user_id"), user)
+		r.setQuota(user, `"daily_limit":5`)
+		inPath := url.PathEscape(user)
+		equal(t, "the id in a status", r.status(inPath).want(200, `"used":1,"daily_limit":5`).field("user_id"), user)
+		r.holderOf(user).get("/usage/"+inPath+"/breakdown").want(200, `"total":1`)
+		r.admin().get("/keys?user_id="+url.QueryEscape(user)).want(200, `"keys":[{}]`)
+		r.void(inPath, event.field("event_id")).want(200)
+	}
+	equal(t, "quotas", len(pages(r.admin(), "/quotas?limit=7", "quotas", "user_id")), len(users))
+	equal(t, "events", r.verified(), int64(len(users)))
+}
+
+func TestTimesAsTheyArePrinted(t *testing.T) {
+	for _, text := range []string{
+		"2027-01-04T10:00Z", "2027-01-04 10:00:00+00", "2027-01-04 11:00+01", "2027-01-04t10:00:00z", " 2027-01-04 10:00:00Z\n",
+		"2027-01-04 15:30:00 +05:30", "2027-01-04 05:00:00 -0500 EST", "2027-01-04 07:00:00 -0300 -03", "2027-01-04 10:00:00.000000 UTC",
+		"2027-01-04 11:00:00 +0100 CET m=+0.000021", "2027-01-04T11:00+01:00[Europe/Paris]", "2027-01-04T10:00Z[UTC]",
+		"2027-01-04 11:00:00.000 +01:00 Europe/Paris", "2027-01-04T10:00:00,000+00:00", "20270104T100000Z", "Mon, 04 Jan 2027 10:00:00 GMT",
+		"Mon, 4 Jan 2027 11:00:00 +0100", "Mon Jan 04 2027 11:00:00 GMT+0100 (Central European Standard Time)",
+	} {
+		instant, err := parseInstant("at", text)
+		equal(t, text, fmt.Sprint(instant, err), "2027-01-04 10:00:00 +0000 UTC <nil>")
+	}
+	for _, text := range []string{
+		"2027-01-04 10:00:00", "2027-01-04T10:00", "2027-01-04", "2027-01-04 10:00:00 CST", "2027-01-04T10:00[Europe/Paris]", "2027-01-04 10:00+1",
+		"2027-01-04 10:00:00 UTC+1", "2027-01-04 10:00:00 UTC +0100", "01/04/2027 10:00Z", "2027-02-30 10:00Z", "2027-01-04 10:00+99", "1798970400", "",
+	} {
+		if instant, err := parseInstant("at", text); err == nil {
+			t.Errorf("%q was read as %v", text, instant)
+		}
+	}
+	r := newRig(t, "TIMEZONE=Asia/Tokyo")
+	r.record("7", "a", occurred("2027-03-10 10:00:00.5+00")).want(201)
+	r.admin().get("/usage/7/events").want(200, `"events":[{"occurred_at":"2027-03-10T10:00:00.5Z"}]`)
+	r.admin().post("/keys", `{"user_id":7,"expires_at":"2027-04-01"}`).want(201, `"expires_at":"2027-03-31T15:00:00Z"`)
+	r.admin().post("/keys", `{"user_id":7,"expires_at":"0001-01-01"}`).invalid("expires_at")
+}
+
+func TestQuantityOfZeroIsAnEventWithNoUnits(t *testing.T) {
+	r := newRig(t, "DEFAULT_DAILY_LIMIT=1")
+	r.batch(usageBody("7", "a", quantity(0)), usageBody("7", "a")).want(200, `"recorded":2`)
+	r.record("7", "a", quantity(0)).want(201, `"quantity":0`)
+	r.consume("7", "a", quantity(0)).want(200, `"used":1,"remaining":0`)
+	r.breakdown("7", "").want(200, `"total":4,"total_quantity":1`)
+	equal(t, "events", r.verified(), 4)
+}
+
+func TestHalfASurrogatePairNeverMergesTwoTexts(t *testing.T) {
+	r := newRig(t)
+	for _, half := range []string{`\\ufffd\ud800`, `\\ufffd\ud801`, `\uDC00\uD800`, `\ud83d\ud83d\ude00`, `\ud83d\\ude00`, `\\\udfff`} {
+		r.record("7", "a", `"idempotency_key":"`+half+`"`).invalid("idempotency_key")
+	}
+	for _, whole := range []string{`\\ufffd`, `\ufffd`, `\\ud800`, `\uD83D\ude00`, `\ud7ff`} {
+		r.record("7", "a", `"idempotency_key":"`+whole+`"`).want(201)
+	}
+	r.status("7").want(200, `"used":5`)
 }
 
 func TestBadValuesNameTheirField(t *testing.T) {
 	r := newRig(t)
 	r.unchanged(func() {
 		for fields, field := range map[string]string{
-			`"quantity":0`: "quantity", `"quantity":-1`: "quantity", `"quantity":1.5`: "quantity", `"quantity":"2"`: "quantity",
+			`"quantity":-1`: "quantity", `"quantity":1.5`: "quantity", `"quantity":"2"`: "quantity",
 			`"quantity":null`: "quantity", `"quantity":1000000000001`: "quantity", `"quantity":1e99`: "quantity",
 			`"quantity":1,"quantity":2`: "quantity", `"quantity":1,"quantit\u0079":2`: "quantity",
 			`"qty":5`: "qty", `"Quantity":5`: "Quantity", `"ttl_seconds":5`: "ttl_seconds",

@@ -122,15 +122,19 @@ func (f field) text() (string, error) {
 	if strings.IndexByte(f.raw, '\\') < 0 {
 		return f.raw[1 : len(f.raw)-1], nil
 	}
+	// encoding/json turns half a surrogate pair into U+FFFD, which would merge different texts.
+	for _, escape := range jsonEscape.FindAllStringSubmatch(f.raw, -1) {
+		if escape[1] != "" {
+			return "", invalid(f.name, `has a \u escape that is half of a surrogate pair`)
+		}
+	}
 	var text string
 	err := json.Unmarshal([]byte(f.raw), &text)
-	// encoding/json turns half a surrogate pair into U+FFFD, which would merge different texts.
-	written := strings.Count(f.raw, "\uFFFD") + strings.Count(strings.ToLower(f.raw), `\ufffd`)
-	if err != nil || strings.Count(text, "\uFFFD") > written {
-		return "", invalid(f.name, `has a \u escape that is half of a surrogate pair`)
-	}
-	return text, nil
+	return text, err
 }
+
+// jsonEscape matches a whole surrogate pair, else half of one as its group, else any other escape.
+var jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f])|\\.`)
 
 // fromText parses a field that must be a JSON string.
 func fromText[T ~string | day | time.Time](f field, parse func(string) (T, error)) (value T, err error) {
@@ -197,11 +201,7 @@ func (f field) userID() (userID, error) {
 	return parseUserID("")
 }
 
-// instant reads null as the zero time.
 func (f field) instant() (time.Time, error) {
-	if f.isNull() {
-		return time.Time{}, nil
-	}
 	return fromText(f, func(text string) (time.Time, error) { return parseInstant(f.name, text) })
 }
 

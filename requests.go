@@ -12,15 +12,14 @@ import (
 type form struct {
 	operation          operation
 	required, optional []string
-	leastQuantity      int64
 }
 
 var (
-	recordForm  = form{opRecord, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key", "occurred_at"}, 1}
-	consumeForm = form{opConsume, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key"}, 1}
-	checkForm   = form{opConsume, []string{"user_id"}, []string{"endpoint", "quantity"}, 1}
-	holdForm    = form{opHold, []string{"user_id", "endpoint", "quantity"}, []string{"ttl_seconds", "idempotency_key"}, 1}
-	settleForm  = form{opSettle, []string{"quantity"}, []string{"idempotency_key"}, 0}
+	recordForm  = form{opRecord, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key", "occurred_at"}}
+	consumeForm = form{opConsume, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key"}}
+	checkForm   = form{opConsume, []string{"user_id"}, []string{"endpoint", "quantity"}}
+	holdForm    = form{opHold, []string{"user_id", "endpoint", "quantity"}, []string{"ttl_seconds", "idempotency_key"}}
+	settleForm  = form{opSettle, []string{"quantity"}, []string{"idempotency_key"}}
 )
 
 func (f *form) parse(body field, u *usage) error {
@@ -54,7 +53,7 @@ func (f *form) parseField(member field, u *usage) (err error) {
 	case "endpoint":
 		u.endpoint, err = fromText(member, parseEndpoint)
 	case "quantity":
-		u.quantity, err = member.integer(f.leastQuantity, maxQuantity)
+		u.quantity, err = member.integer(0, maxQuantity)
 	case "idempotency_key":
 		u.key, err = fromText(member, parseIdempotencyKey)
 	case "occurred_at":
@@ -218,14 +217,16 @@ func parseQuotaField(f field) (quotaEdit, error) {
 	return func(q *quota, _ day) { edit(&q.rules) }, err
 }
 
-func parseUserKey(body field) (*userKey, error) {
+func parseUserKey(body field, days calendar) (*userKey, error) {
 	k := new(userKey)
 	err := body.eachField(func(f field) (err error) {
 		switch f.name {
 		case "user_id":
 			k.User, err = f.userID()
 		case "expires_at":
-			k.ExpiresAt, err = f.instant()
+			if !f.isNull() {
+				k.ExpiresAt, err = fromText(f, days.parseExpiry)
+			}
 		case "name":
 			if !f.isNull() && f.raw != `""` {
 				k.Name, err = f.note()

@@ -19,7 +19,7 @@ const (
 	maxBatchBytes     = 1 << 20
 	maxHeaderBytes    = 32 << 10
 	maxBatchEvents    = 1000
-	maxUserIDBytes    = 128
+	maxUserIDBytes    = 255
 	maxEndpointBytes  = 256
 	maxPlanNameBytes  = 64
 	maxKeyChars       = 128
@@ -66,9 +66,15 @@ const (
 type userID string
 
 func parseUserID(text string) (userID, error) {
-	if !isName(text, maxUserIDBytes, "_.:@|+=-") || text[0] == '0' && allDigits(text) {
-		return "", invalid("user_id", "must be an integer above 0 with no leading zero, or 1 to 128 "+
-			"letters, digits and _.:@|+=- that start with a letter or digit")
+	isInvisible := func(r rune) bool { return r <= ' ' || r > '~' }
+	digits := strings.TrimPrefix(text, "-")
+	switch {
+	case text == "" || len(text) > maxUserIDBytes || strings.ContainsFunc(text, isInvisible):
+		return "", invalid("user_id", "must be an integer above 0, or 1 to 255 visible ASCII characters with no space")
+	case text == "." || text == "..":
+		return "", invalid("user_id", "must not be . or .., which cannot stand in a path")
+	case allDigits(digits) && (digits != text || strings.Trim(digits, "0") == ""):
+		return "", invalid("user_id", "must be above 0 if it is an integer")
 	}
 	return userID(text), nil
 }
@@ -76,7 +82,7 @@ func parseUserID(text string) (userID, error) {
 // isNumber reports whether every JSON reader holds the id exactly as a number.
 func (u userID) isNumber() bool {
 	const firstInexact = "9007199254740992"
-	return allDigits(string(u)) &&
+	return allDigits(string(u)) && u[0] != '0' &&
 		(len(u) < len(firstInexact) || len(u) == len(firstInexact) && u < firstInexact)
 }
 
@@ -140,20 +146,6 @@ func parseText(field, text string, maxChars int) (string, error) {
 		return "", invalid(field, fmt.Sprintf("must be 1 to %d characters, none of them a control character", maxChars))
 	}
 	return text, nil
-}
-
-// parseInstant reads RFC 3339, with the space and lower case that it allows,
-// and with an offset as strftime writes it.
-func parseInstant(field, text string) (time.Time, error) {
-	text = strings.ToUpper(strings.Replace(strings.TrimSpace(text), " ", "T", 1))
-	instant, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		instant, err = time.Parse("2006-01-02T15:04:05Z0700", text)
-	}
-	if err != nil || instant.Unix() < 0 || instant.UTC().Year() > 9999 {
-		return time.Time{}, invalid(field, "must be an RFC 3339 time from 1970 on, with its zone, such as 2027-01-31T09:30:00Z")
-	}
-	return instant.UTC(), nil
 }
 
 func parseULID(field, text string) (ulid.ULID, error) {

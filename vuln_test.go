@@ -95,7 +95,7 @@ func TestV05_EndpointIsOnlyText(t *testing.T) {
 func TestV06_UserIDMustBePositive(t *testing.T) {
 	r := newRig(t)
 	r.unchanged(func() {
-		for _, bad := range []string{"0", "-1", `"0"`, `"-1"`, "-0", "0.0"} {
+		for _, bad := range []string{"0", "-1", `"0"`, `"-1"`, "-0", "0.0", `"000"`, `"-007"`} {
 			r.machine().post("/usage", `{"user_id":%s,"endpoint":"a"}`, bad).invalid("user_id")
 			r.machine().post("/usage/check", `{"user_id":%s}`, bad).invalid("user_id")
 			r.admin().post("/quotas", `{"user_id":%s,"daily_limit":5}`, bad).invalid("user_id")
@@ -347,6 +347,10 @@ func TestV21_CSVHoldsNoFormula(t *testing.T) {
 	}
 	equal(t, "cells", strings.Join(cells[1:], " "), `'+1 '-1 "'=HYPERLINK(""x"")" '@SUM(A1) "a,""b""" a;'=1 a=1`)
 	contains(t, r.export("from=2027-03-10&to=2027-03-10&format=jsonl"), `"endpoint":"=HYPERLINK(\"x\")"`)
+
+	r.advance(oneDay)
+	r.batch(usageBody("=a", "x"), usageBody("'=a", "x"), usageBody("o'n;@a", "x")).want(200)
+	contains(t, r.export("from=2027-03-11&to=2027-03-11"), "\n'=a,", "\n''=a,", "\no'n;'@a,")
 }
 
 func TestV22_PageRunsNoInjectedMarkup(t *testing.T) {
