@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unique"
 )
 
@@ -110,7 +111,8 @@ type account struct {
 type extras struct {
 	otherDays   []dayUsage
 	otherCycles []cycleUsage
-	holds       []hold // open ones, soonest to expire first
+	holds       []hold    // open ones, soonest to expire first
+	lastExpiry  time.Time // of the holds left out of holds; a clock that returns to before it needs them again
 	alerted     []alertMark
 }
 

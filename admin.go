@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -26,7 +27,11 @@ type auditEntry struct {
 }
 
 func (t *txn) audit(by actor, action, target string, before, after json.RawMessage) {
-	t.putAudit(t.store.nextPosition(t.now), &auditEntry{t.timestamp(), by, action, target, before, after})
+	at, err := t.store.nextPosition(key{tableAudit}, t.now, 0)
+	if err != nil {
+		t.store.fail(err) // No change may be stored without its entry.
+	}
+	t.putAudit(at, &auditEntry{t.timestamp(), by, action, target, before, after})
 }
 
 func (t *txn) timestamp() time.Time { return t.now.UTC().Truncate(time.Millisecond) }
@@ -131,7 +136,7 @@ func (m *meter) deletePlan(by actor, name planName) error {
 }
 
 // closeThrough freezes the days up to a past one, and returns the last closed
-// day. Days never reopen.
+// day. Past days never reopen.
 func (m *meter) closeThrough(by actor, through day) (closed day, err error) {
 	err = m.transact(scope{writes: 1, exclusive: true}, func(t *txn) error {
 		if through >= t.today {
@@ -140,6 +145,45 @@ func (m *meter) closeThrough(by actor, through day) (closed day, err error) {
 		closed = max(through, t.closedThrough)
 		t.putMetaNumber(metaClosed, int64(closed))
 		t.audit(by, "usage.close", through.String(), auditedClose(t.closedThrough), auditedClose(closed))
+		t.closedThrough = closed
+		return nil
+	})
+	return closed, err
+}
+
+// reopen undoes the closes that reach today, which only a wrong clock can have allowed.
+// The audit trail says what was closed before them.
+func (m *meter) reopen(by actor) (closed day, err error) {
+	err = m.transact(scope{writes: 1, exclusive: true}, func(t *txn) error {
+		today := t.calendar.dayOf(t.now)
+		if t.closedThrough < today {
+			return &fault{code: codeDayClosed, detail: "only past days are closed, and they stay closed; this call undoes a close that was made under a wrong clock"}
+		}
+		if err := t.store.write(func(*changes) {}); err != nil {
+			return err
+		}
+		err := t.store.auditBefore(math.MaxUint64, func(_ position, encoded json.RawMessage) error {
+			var entry struct {
+				Action string
+				After  struct {
+					Through string `json:"closed_through"`
+				}
+			}
+			if err := json.Unmarshal(encoded, &entry); err != nil || entry.Action != "usage.close" {
+				return err
+			}
+			through, err := parseDay("closed_through", entry.After.Through)
+			if err != nil || through >= today {
+				return err
+			}
+			closed = through
+			return errEnough
+		})
+		if err != nil {
+			return err
+		}
+		t.putMetaNumber(metaClosed, int64(closed))
+		t.audit(by, "usage.reopen", t.closedThrough.String(), auditedClose(t.closedThrough), auditedClose(closed))
 		t.closedThrough = closed
 		return nil
 	})

@@ -9,12 +9,14 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
-// An alertMark is a threshold of one limit in one period. Each alerts a user once.
+// An alertMark is a threshold of one limit in one period. Each alerts a user once,
+// and again if the limit is changed.
 type alertMark struct {
 	periodStart day
 	limit       reason
 	endpoint    endpoint // in lower case
 	percent     int64
+	size        limit
 }
 
 // An alert is a message that waits in the store until it is delivered.
@@ -42,7 +44,7 @@ func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
 			if !g.limit.isFinite() || g.used < (int64(g.limit)*percent+99)/100 {
 				break
 			}
-			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent}
+			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent, g.limit}
 			if slices.Contains(a.alerted, mark) {
 				continue
 			}
@@ -51,6 +53,10 @@ func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
 				return err
 			}
 			more := a.own()
+			more.alerted = slices.DeleteFunc(more.alerted, func(old alertMark) bool {
+				old.size = mark.size
+				return old == mark
+			})
 			if more.alerted = append(more.alerted, mark); !sent {
 				t.putAlerted(a.user, mark)
 				t.putAlert(&alert{ID: newULID(t.now), Due: t.timestamp(), Body: alertBody(a.user, g, percent, t.timestamp())})

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -16,9 +17,10 @@ const testWebhookSecret = "whsec_bWV0ZXJkIHRlc3Qgc2VjcmV0IG9mIDMyIGJ5dGVzISE="
 
 // An inbox is a webhook receiver on loopback.
 type inbox struct {
-	mu       sync.Mutex
-	status   int
-	received []reply
+	mu         sync.Mutex
+	status     int
+	retryAfter string
+	received   []reply
 }
 
 func newAlertRig(t *testing.T) (*rig, *inbox) {
@@ -30,6 +32,7 @@ func newAlertRig(t *testing.T) (*rig, *inbox) {
 		defer in.mu.Unlock()
 		in.received = append(in.received, reply{t: t, request: "alert", header: request.Header, text: string(body)})
 		w.Header().Set("Location", "/elsewhere")
+		w.Header().Set("Retry-After", in.retryAfter)
 		w.WriteHeader(in.status)
 	}))
 	t.Cleanup(receiver.Close)
@@ -109,4 +112,65 @@ func TestAlertIsRetriedAcrossRestartsFor72Hours(t *testing.T) {
 	in.deliver(r, 200)
 	contains(t, r.metricsPage(), "meterd_alerts_abandoned_total 1\n")
 	equal(t, "the URL is logged", strings.Contains(r.finalLog(), "token-in-url"), false)
+}
+
+func TestChangedLimitArmsItsAlertsAgain(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.record("7", "a", quantity(10)).want(201)
+	in.deliver(r, 200, `"threshold":100`, `"threshold":80`)
+	r.admin().put("/plans/pro", `{"daily_limit":100}`).want(200)
+	r.setQuota("7", `"plan":"pro"`)
+	r.record("7", "a", quantity(70)).want(201)
+	in.deliver(r, 200, `"threshold":80,"limit":100`)
+	r.setQuota("7", `"daily_limit":100`)
+	r.restart()
+	r.record("7", "a", quantity(20)).want(201)
+	in.deliver(r, 200, `"threshold":100,"limit":100`)
+}
+
+func TestReceiverIsHeard(t *testing.T) {
+	r, in := newAlertRig(t)
+	for user, retryAfter := range map[string]func() string{
+		"7": func() string { return "600" },
+		"8": func() string { return r.now().Add(10 * time.Minute).Format(http.TimeFormat) },
+	} {
+		r.record(user, "a", quantity(8)).want(201)
+		in.retryAfter = retryAfter()
+		in.deliver(r, http.StatusTooManyRequests, `"threshold":80`)
+		r.record(user, "a", quantity(2)).want(201)
+		r.advance(599 * time.Second)
+		in.retryAfter = ""
+		in.deliver(r, 200)
+		r.advance(time.Second)
+		in.deliver(r, http.StatusGone, `"threshold":80`, `"threshold":100`)
+		r.advance(oneDay)
+		in.deliver(r, 200)
+	}
+	contains(t, r.metricsPage(), "meterd_alerts_abandoned_total 4\n")
+}
+
+func TestAlertsThatFailTogetherComeBackApart(t *testing.T) {
+	r, in := newAlertRig(t)
+	for user := range 10 {
+		r.record(strconv.Itoa(user+1), "a", quantity(8)).want(201)
+	}
+	in.deliver(r, 500, slices.Repeat([]string{`"threshold":80`}, 10)...)
+	waiting, _, err := r.store.dueAlerts(r.now().Add(time.Second), 10)
+	must(t, err)
+	equal(t, "their times differ", len(waiting) == 10 && waiting[9].Due.After(waiting[0].Due), true)
+}
+
+func TestAlertOutlivesAWrongClockAndADamagedNeighbour(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.record("7", "a", quantity(8)).want(201)
+	must(t, r.store.write(func(c *changes) {
+		for i := range maxAlertsAtOnce + 1 {
+			c.put(newKey(tableOutbox).number(uint64(i)), []byte([]string{"{", "{}"}[i%2]))
+		}
+	}))
+	r.jump(oneYear)
+	in.deliver(r, 500, `"threshold":80`)
+	r.jump(-oneYear)
+	in.deliver(r, 200, `"threshold":80`)
+	equal(t, "alerts that wait", r.records(tableOutbox), 0)
 }

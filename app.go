@@ -37,6 +37,7 @@ type app struct {
 type host struct {
 	fs         vfs.FS
 	clock      func() time.Time
+	uptime     func() time.Duration // never jumps
 	log        io.Writer
 	cacheBytes int64
 	memTable   uint64
@@ -66,7 +67,7 @@ func (a *app) wire(h host) error {
 	if err != nil {
 		return err
 	}
-	options := meterOptions{clock: h.clock, calendar: calendar{zone}, defaultDaily: a.config.defaultDaily, cacheBytes: h.cacheBytes}
+	options := meterOptions{clock: h.clock, uptime: h.uptime, calendar: calendar{zone}, defaultDaily: a.config.defaultDaily, cacheBytes: h.cacheBytes}
 	if a.config.webhookURL != "" {
 		options.alertPercents = a.config.alertPercents
 	}
@@ -74,7 +75,7 @@ func (a *app) wire(h host) error {
 		return err
 	}
 	a.server = newServer(a.config, a.meter, a.log)
-	a.courier = &courier{url: a.config.webhookURL, secret: a.config.webhookSecret, store: a.store, clock: h.clock, log: a.log}
+	a.courier = &courier{url: a.config.webhookURL, secret: a.config.webhookSecret, store: a.store, clock: h.clock, steady: a.meter.steady, log: a.log}
 	return nil
 }
 
@@ -126,13 +127,25 @@ func (a *app) httpServer(handler http.Handler, connections *connectionTable) *ht
 
 // tidy applies retention. It does nothing more on a day that it has finished.
 func (a *app) tidy(ctx context.Context) error {
-	today := a.meter.currentDay()
+	m, wall := a.meter, a.meter.clock()
+	steady := m.steady.advance(wall)
+	if err := a.store.write(func(c *changes) { c.put(metaKey(metaSteady), encodeDocument(&steady)) }); err != nil {
+		return err
+	}
+	if today := m.currentDay(); today > m.calendar.dayOf(wall)+1 {
+		a.log.Error("days are closed ahead of the clock; correct the clock, or undo the close with POST /usage/reopen", "counting_on", today.String())
+	}
+	if err := a.store.unpinRetention(max(m.calendar.dayOf(wall), m.calendar.dayOf(steady.Now)) + 1); err != nil {
+		return err
+	}
+	now := earlier(wall, steady.Now)
+	today := m.calendar.dayOf(now)
 	if days := a.config.retentionDays; days > 0 {
 		if err := a.store.removeEventsBefore(ctx, today-day(days)); err != nil {
 			return err
 		}
 	}
-	return a.store.sweep(ctx, a.meter.clock(), today)
+	return a.store.sweep(ctx, now, today)
 }
 
 // repeat runs a chore now and after each interval, until ctx ends.

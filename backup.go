@@ -72,8 +72,7 @@ func checkBackup(file io.ReaderAt, size int64) (*io.SectionReader, error) {
 	return io.NewSectionReader(file, int64(len(magic)), end-int64(len(magic))), nil
 }
 
-// loadBackup fills a new store. It goes around the committer, which would
-// overwrite the backup's last position with its own.
+// loadBackup fills a new store. Nothing is synced until the end.
 func (s *store) loadBackup(compressed io.Reader) error {
 	records := bufio.NewReader(flate.NewReader(compressed))
 	batch := s.db.NewBatch()

@@ -40,7 +40,7 @@ func (c *changes) putRecent(k key, value []byte) {
 
 // A document is a record that changes seldom, and is stored as JSON.
 type document interface {
-	quota | plan | rules | userKey | auditEntry | alert | voidNote
+	quota | plan | rules | userKey | auditEntry | alert | voidNote | steadyState
 }
 
 func encodeDocument[D document](d *D) []byte {
@@ -124,6 +124,9 @@ func (c *changes) putAudit(at position, entry *auditEntry) {
 	c.put(auditKey(at), encodeDocument(entry))
 }
 
-func (c *changes) putAlerted(user userID, mark alertMark) { c.putRecent(alertedKey(user, mark), nil) }
-func (c *changes) putAlert(a *alert)                      { c.put(outboxKey(a), encodeDocument(a)) }
-func (c *changes) deleteAlert(a *alert)                   { c.delete(outboxKey(a)) }
+func (c *changes) putAlerted(user userID, mark alertMark) {
+	c.putRecent(alertedKey(user, mark), encoder(nil).int(int64(mark.size)))
+}
+
+func (c *changes) putAlert(a *alert)    { c.put(outboxKey(a), encodeDocument(a)) }
+func (c *changes) deleteAlert(a *alert) { c.delete(outboxKey(a)) }

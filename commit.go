@@ -18,21 +18,14 @@ var (
 // A ticket names a group of writes. Groups reach the disk in ticket order.
 type ticket uint64
 
-// A position orders events and audit entries. It is a time in milliseconds
-// and a 16-bit count, and rises even when the clock steps back.
-type position uint64
-
-func (p position) time() time.Time { return time.UnixMilli(int64(p >> 16)).UTC() }
-
 // A committer gathers the changes of concurrent calls into groups, and syncs
 // one group while the next one fills.
 type committer struct {
-	db           *pebble.DB
-	synced       atomic.Uint64 // the last ticket on disk
-	lastPosition atomic.Uint64
-	queued       atomic.Int64
-	wake         chan struct{}
-	stopped      chan struct{} // closed once no more can be written
+	db      *pebble.DB
+	synced  atomic.Uint64 // the last ticket on disk
+	queued  atomic.Int64
+	wake    chan struct{}
+	stopped chan struct{} // closed once no more can be written
 
 	mu       sync.Mutex
 	filling  *group
@@ -60,26 +53,16 @@ func newCommitter() *committer {
 	}
 }
 
-func (c *committer) start(db *pebble.DB, last position) {
+func (c *committer) start(db *pebble.DB) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.db = db
-	c.lastPosition.Store(uint64(last))
 	c.filling = c.newGroup(1)
 	go c.run()
 }
 
 func (c *committer) newGroup(t ticket) *group {
 	return &group{ticket: t, batch: c.db.NewBatch(), settled: make(chan struct{})}
-}
-
-func (c *committer) nextPosition(now time.Time) position {
-	for {
-		last := c.lastPosition.Load()
-		if next := max(last+1, uint64(now.UnixMilli())<<16); c.lastPosition.CompareAndSwap(last, next) {
-			return position(next)
-		}
-	}
 }
 
 // reserve claims room in the queue before anything is decided. The caller
@@ -180,14 +163,12 @@ func (c *committer) run() {
 			c.fail(fmt.Errorf("commit: %v", cause))
 		}
 	}()
-	positionKey := metaKey(metaPosition)
 	for range c.wake {
 		runtime.Gosched() // lets the calls that are ready to run join this group
 		g, more := c.takeGroup()
 		if g != nil {
 			began := time.Now()
-			err := g.batch.Set(positionKey, encoder(nil).int(int64(c.lastPosition.Load())), nil)
-			if err = firstError(err, g.batch.Commit(pebble.Sync)); err != nil {
+			if err := g.batch.Commit(pebble.Sync); err != nil {
 				c.fail(err)
 				return
 			}

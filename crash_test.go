@@ -175,7 +175,7 @@ func TestRandomFaults(t *testing.T) {
 				equal(t, j.name+" is acknowledged on its retry", j.attempt(r), true)
 			}
 			checkJobs(r, run.jobs, run.jobs)
-			alerts, err := r.store.dueAlerts(r.now(), 100)
+			alerts, _, err := r.store.dueAlerts(r.now(), 100)
 			must(t, err)
 			equal(t, "alerts", len(alerts), len(faultUsers))
 		})

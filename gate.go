@@ -2,13 +2,10 @@ package main
 
 import (
 	"net/http"
-	"net/url"
-	"path"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/oklog/ulid/v2"
 )
 
 const (
@@ -26,7 +23,6 @@ var (
 		code:   codeProxyMisconfig,
 		detail: "the proxy must set X-Forwarded-Method and X-Forwarded-Uri, once each",
 	}
-	errBadPath       = &fault{code: codeBadPath, detail: "the path must be UTF-8, with no bad escape, control character, or .. beside an escaped slash"}
 	errBadUserHeader = &fault{code: codeBadUserHeader, detail: "the proxy must set the header in GATE_USER_HEADER to one valid user id"}
 )
 
@@ -61,14 +57,14 @@ func (s *server) gate(c *call) error {
 	if s.addresses != nil && !s.trustedProxies.contains(c.peer()) {
 		return errUntrustedProxy
 	}
-	name, pathErr := gateEndpoint(methods[0], uris[0])
+	asked, pathErr := parseTarget(methods[0], uris[0], methodOverrides(c.r.Header))
 	if err := firstError(s.gateUser(c), pathErr); err != nil {
 		if !s.passAddress(c, s.takeAddress(c)) {
 			return nil
 		}
 		return err
 	}
-	window, err := s.decideOnce(c, name)
+	window, err := s.decideOnce(c, asked)
 	if !s.passAddress(c, window) {
 		return nil
 	}
@@ -80,6 +76,18 @@ func (s *server) gate(c *call) error {
 	}
 	c.setHeader("X-User-Id", string(c.user))
 	return c.sendEmpty(http.StatusOK)
+}
+
+// PHP and others read any punctuation in a header's name as a hyphen.
+var overrideHeader = regexp.MustCompile(`(?i)^x.(http.method(.override)?|method.override)$`)
+
+func methodOverrides(header http.Header) (methods []string) {
+	for name, lines := range header {
+		if len(name) > 2 && strings.IndexByte("HhMm", name[2]) >= 0 && name != "X-Machine-Key" && overrideHeader.MatchString(name) {
+			methods = append(methods, lines...)
+		}
+	}
+	return methods
 }
 
 func (s *server) gateUser(c *call) (err error) {
@@ -95,12 +103,12 @@ func (s *server) gateUser(c *call) (err error) {
 }
 
 // decideOnce gives a proxy that asks twice about one request the first answer again.
-func (s *server) decideOnce(c *call, name endpoint) (allowance, error) {
+func (s *server) decideOnce(c *call, asked *target) (allowance, error) {
 	ids := c.r.Header[s.gateRequestIDHeader]
 	if len(ids) != 1 || ids[0] == "" {
-		return s.decideRequest(c, name)
+		return s.decideRequest(c, asked)
 	}
-	first := s.gateRepeats.find(hashKey(ids[0]+"\n"+string(c.user)+"\n"+string(name)), c.began)
+	first := s.gateRepeats.find(hashKey(ids[0]+"\n"+string(c.user)+"\n"+string(asked.name)+"\n"+asked.rawPath), c.began)
 	first.mu.Lock()
 	defer first.mu.Unlock()
 	if first.decided {
@@ -108,83 +116,20 @@ func (s *server) decideOnce(c *call, name endpoint) (allowance, error) {
 		c.outcome.duplicate = true
 		return first.window, nil
 	}
-	window, err := s.decideRequest(c, name)
+	window, err := s.decideRequest(c, asked)
 	if err == nil {
 		first.decided, first.window, first.outcome = true, window, c.outcome.clone()
 	}
 	return window, err
 }
 
-func (s *server) decideRequest(c *call, name endpoint) (allowance, error) {
+func (s *server) decideRequest(c *call, asked *target) (allowance, error) {
 	window := s.takeAddress(c)
 	if window.refused() {
 		return window, nil
 	}
-	c.usage = usage{operation: opConsume, user: c.user, endpoint: name, quantity: 1}
+	c.usage = usage{operation: opConsume, user: c.user, target: asked, quantity: 1}
 	return window, s.meter.write(&c.usage, &c.outcome)
-}
-
-// gateEndpoint names a request so that the spellings of one path share one endpoint.
-func gateEndpoint(method, uri string) (endpoint, error) {
-	if end := strings.IndexAny(uri, "?#"); end >= 0 {
-		uri = uri[:end]
-	}
-	decoded, err := url.PathUnescape(uri)
-	if err != nil || !isPlainText(decoded) || !isPlainText(method) || hidesParent(uri) {
-		return "", errBadPath
-	}
-	if method = strings.ToUpper(method); method == http.MethodHead {
-		method = http.MethodGet
-	}
-	name := append(make([]byte, 0, 128), '/')
-	for segment := range strings.SplitSeq(strings.ToLower(decoded), "/") {
-		segment, _, _ = strings.Cut(segment, ";")
-		if isIdentifier(segment) {
-			segment = "{id}"
-		}
-		if segment != "" {
-			name = append(append(name, segment...), '/')
-		}
-	}
-	return endpoint(strings.TrimSpace(cutToBytes(method+" "+path.Clean(string(name)), maxEndpointBytes))), nil
-}
-
-// hidesParent finds a ".." beside an escaped slash. The gate would follow it and
-// most back ends would not, so the client could choose what it is charged for.
-func hidesParent(rawPath string) bool {
-	if !strings.Contains(rawPath, "%") {
-		return false
-	}
-	for segment := range strings.SplitSeq(rawPath, "/") {
-		decoded, _ := url.PathUnescape(segment)
-		for part := range strings.SplitSeq(decoded, "/") {
-			if name, _, _ := strings.Cut(part, ";"); name == ".." && part != decoded {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-// isIdentifier reports whether a path segment is a number, a UUID or a ULID.
-func isIdentifier(segment string) bool {
-	switch {
-	case allDigits(segment):
-		return true
-	case len(segment) == ulid.EncodedSize:
-		_, err := ulid.ParseStrict(segment)
-		return err == nil
-	}
-	const shape = "xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx"
-	if len(segment) != len(shape) {
-		return false
-	}
-	for i := range len(shape) {
-		if c := segment[i]; (c == '-') != (shape[i] == '-') || c != '-' && !isDigit(c) && (c < 'a' || c > 'f') {
-			return false
-		}
-	}
-	return true
 }
 
 // A repeatTable remembers the latest gate decisions, and forgets the oldest first.

@@ -8,6 +8,37 @@ import (
 	"time"
 )
 
+func gateEndpoint(method, uri string) (endpoint, error) {
+	asked, err := parseTarget(method, uri, nil)
+	if err != nil {
+		return "", err
+	}
+	return asked.endpointUnder(nil)
+}
+
+func TestMostSpecificPatternNamesTheCall(t *testing.T) {
+	r := newRig(t)
+	r.admin().put("/plans/p", `{"endpoint_limits":{"GET /things/{thing_id}":99,"GET /things/mine":99,"GET /items/:id":99,"POST /exports/":99,
+		"GET /wild/*":99,"GET /wild/{a}/b":99,"GET /wild":"unlimited","/any/<int:id>":99,"PUT /any/{id}":99,"HEAD /Caf%C3%A9?q=":99,"GET /v{n}/{job}:cancel":99,
+		"GET /files/{path...}":99,"GET /files/*.png":99,"GET /same/:a":"unlimited","GET /same/:b":98,"GET /same/{c}":99,"chat":1,"GET /Orders/{id}":99}}`).want(200)
+	r.setQuota("7", `"plan":"p"`)
+	secret, _ := r.newKey("7")
+	for request, want := range map[string]string{
+		"GET /things/507f1f77bcf86cd799439011": "GET /things/{thing_id}", "GET /things/Mine/": "GET /things/mine", "GET /things": "GET /things",
+		"GET /things/a%2Fb": "GET /things/{thing_id}", "GET /things/a/b": "GET /things/a/b", "POST /things/7": "POST /things/{id}",
+		"HEAD /items/slug": "GET /items/:id", "POST /exports": "POST /exports/", "POST /exports.csv": "POST /exports/", "POST /exports2": "POST /exports2",
+		"GET /wild/a/c/d": "GET /wild/*", "GET /wild/a/b": "GET /wild/{a}/b", "GET /wild/": "GET /wild", "DELETE /any/1": "/any/<int:id>",
+		"PUT /any/x": "PUT /any/{id}", "GET /caf%c3%a9": "HEAD /Caf%C3%A9?q=", "GET /v2/x:cancel": "GET /v{n}/{job}:cancel", "GET /v2/x": "GET /v2/x",
+		"GET /files": "GET /files/{path...}", "GET /files/a.png": "GET /files/*.png", "GET /same/1": "GET /same/:b", "GET /chat": "GET /chat",
+		"GET /orders/5": "GET /orders/{id}", "GET /orders/five": "GET /Orders/{id}",
+	} {
+		method, uri, _ := strings.Cut(request, " ")
+		r.restart()
+		r.machine().with("X-Api-Key", secret, "X-Forwarded-Method", method, "X-Forwarded-Uri", uri).get(gatePath).want(200)
+		r.admin().get("/usage/7/events?limit=1").want(200, fmt.Sprintf(`"events":[{"endpoint":%q}]`, want))
+	}
+}
+
 func TestGateEndpoint(t *testing.T) {
 	for request, want := range map[string]endpoint{
 		"GET /":                       "GET /",

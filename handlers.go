@@ -78,7 +78,7 @@ func (s *server) hold(c *call) error {
 	}
 	out := c.decision(c.reply())
 	out.id("hold_id", c.outcome.id)
-	out.time("expires_at", c.outcome.holdExpiry())
+	out.time("expires_at", c.outcome.expires)
 	return c.sendJSON(http.StatusCreated)
 }
 

@@ -189,6 +189,19 @@ func (s *server) closeDays(c *call) error {
 	return c.sendJSON(http.StatusOK)
 }
 
+func (s *server) reopenDays(c *call) error {
+	closed, err := s.meter.reopen(c.actor)
+	if err != nil {
+		return err
+	}
+	if closed == 0 {
+		c.reply().null("closed_through")
+	} else {
+		c.reply().day("closed_through", closed)
+	}
+	return c.sendJSON(http.StatusOK)
+}
+
 func (s *server) listAudit(c *call) (err error) {
 	before := uint64(math.MaxUint64)
 	if cursor := c.query.Get("cursor"); cursor != "" {

@@ -33,8 +33,8 @@ type hold struct {
 	eventID  ulid.ULID
 }
 
-// holdExpiry is the expiry of the hold that a receipt stands for.
-func (r *receipt) holdExpiry() time.Time { return r.id.Timestamp().Add(r.ttl) }
+// isFromTheFuture is true of a hold that was made while the clock was days ahead.
+func (h *hold) isFromTheFuture(today day) bool { return h.day > today+1 }
 
 func (h *hold) lapsed(now time.Time) bool { return now.Sub(h.expires) > lateWindow }
 
@@ -51,8 +51,9 @@ func (a *account) setHolds(holds []hold) {
 }
 
 func (a *account) dropExpiredHolds(now time.Time) {
-	if len(a.holds) > 0 {
-		a.setHolds(slices.Delete(a.holds, 0, a.holdsExpiringBy(now)))
+	if expired := a.holdsExpiringBy(now); expired > 0 {
+		a.own().lastExpiry = a.holds[expired-1].expires
+		a.setHolds(slices.Delete(a.holds, 0, expired))
 	}
 }
 
@@ -61,9 +62,14 @@ func (t *txn) openHold(a *account, u *usage, out *outcome) {
 		out.verdict = verdict{reason: tooManyHolds, wait: a.holds[0].expires.Sub(t.now)}
 		return
 	}
-	out.receipt = receipt{id: newULID(t.now), ttl: u.ttl}
+	out.id, out.expires = newULID(t.now), t.timestamp().Add(u.ttl)
+	if u.renews != nil {
+		// With one id for both tries, the work is billed once whichever of them settles.
+		out.id = u.renews.id
+		t.deleteHold(u.renews)
+	}
 	name := endpoint(strings.Clone(string(u.endpoint))) // it points into the whole request
-	h := hold{id: out.id, user: a.user, endpoint: name, quantity: u.quantity, day: t.today, expires: out.holdExpiry()}
+	h := hold{id: out.id, user: a.user, endpoint: name, quantity: u.quantity, day: t.today, expires: out.expires}
 	a.setHolds(slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h))
 	t.putHold(&h)
 }
@@ -113,7 +119,13 @@ func (t *txn) settle(a *account, u *usage, out *outcome) error {
 		return nil
 	}
 	a.dropHold(h.id) // first, so that an alert does not count it beside the charge
-	out.id, err = t.charge(a, event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()})
+	ev := event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()}
+	if h.isFromTheFuture(t.today) {
+		ev.day, ev.occurredAt = t.today, time.Time{}
+	} else if start := t.calendar.start(h.day); ev.occurredAt.Before(start) && start.Before(t.now) {
+		ev.occurredAt = start // The hold was renewed on a later day than its id's.
+	}
+	out.id, err = t.charge(a, ev)
 	if err != nil {
 		a.invalidate() // brings the hold back
 		return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 	"time"
 )
@@ -94,4 +95,38 @@ func TestRetriedHoldIsTheSameHold(t *testing.T) {
 	id := r.hold("7", 600, keyed("k")).want(201).field("hold_id")
 	r.advance(time.Minute)
 	r.hold("7", 600, keyed("k")).want(201, `"duplicate":true,"held":600,"expires_at":"2027-03-10T12:05:00Z","hold_id":"`+id+`"`)
+}
+
+func TestRetryOfADeletedHoldIsDecidedAfresh(t *testing.T) {
+	r := newRig(t)
+	first := r.hold("7", 600, keyed("k")).want(201).field("hold_id")
+	r.machine().delete("/holds/" + first).want(204)
+	r.setQuota("7", `"suspended":true`)
+	r.unchanged(func() { r.hold("7", 600, keyed("k")).want(429, `"reason":"suspended"`) })
+	r.setQuota("7", `"suspended":false`)
+	wantStatuses(t, concurrently(20, func(int) reply { return r.hold("7", 600, keyed("k")) }), map[int]int{201: 20})
+	second := r.hold("7", 600, keyed("k")).want(201, `"duplicate":true,"held":600`).field("hold_id")
+	r.machine().delete("/holds/" + first).want(204)
+	r.settle(first, 5).want(409)
+	r.settle(second, 5).want(200)
+	r.advance(oneDay)
+	r.hold("7", 600, keyed("k")).want(201, `"duplicate":true,"held":0,"hold_id":"`+second+`"`)
+	equal(t, "events", r.verified(), 1)
+}
+
+func TestRetryOfAnExpiredHoldIsDecidedAfreshAndBilledOnce(t *testing.T) {
+	r := newRig(t)
+	first := r.hold("7", 600, keyed("k")).want(201).field("hold_id")
+	r.advance(defaultHoldTTL)
+	r.consume("7", "a", quantity(500)).want(200)
+	r.unchanged(func() { r.hold("7", 600, keyed("k")).want(429, `"reason":"daily_limit"`) })
+	r.advance(oneDay)
+	renewed := r.hold("7", 600, keyed("k")).want(201, `"held":600,"expires_at":"2027-03-11T12:10:00Z"`)
+	equal(t, "it is a duplicate", strings.Contains(renewed.text, "duplicate"), false)
+	r.losePower()
+	r.hold("7", 600, keyed("k")).want(201, `"duplicate":true,"held":600,"expires_at":"2027-03-11T12:10:00Z"`)
+	r.settle(first, 9).want(200, `"day_key":"2027-03-11"`)
+	r.settle(renewed.field("hold_id"), 9).want(200, `"duplicate":true`)
+	r.restart()
+	r.status("7").want(200, `"used":9,"held":0`)
 }

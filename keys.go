@@ -88,7 +88,7 @@ type metaName string
 const (
 	metaFormat   metaName = "format"
 	metaTimezone metaName = "timezone"
-	metaPosition metaName = "position"
+	metaSteady   metaName = "steady_clock"
 	metaClosed   metaName = "closed_through"
 	metaKeptFrom metaName = "events_kept_from"
 	metaSwept    metaName = "swept_on"

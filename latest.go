@@ -64,6 +64,8 @@ func (l *latest) void(d day, at position) (*voidNote, error) {
 }
 
 func (l *latest) alerted(user userID, mark alertMark) (bool, error) {
-	_, found, err := l.get(alertedKey(user, mark))
-	return found, err
+	value, found, err := l.get(alertedKey(user, mark))
+	size := decoder{data: value}
+	// A mark of the first release does not say what the limit was.
+	return found && (len(value) == 0 || limit(size.int()) == mark.size), err
 }

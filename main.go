@@ -50,7 +50,7 @@ var ballast []byte //nolint:unused // counts as live, but is never touched and s
 
 // serve runs the server until ctx ends or the store fails.
 func serve(ctx context.Context, in *invocation) error {
-	cfg := in.config
+	cfg, started := in.config, time.Now()
 	api, err := listenAPI(cfg)
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func serve(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return fmt.Errorf("DATA_DIR: %w", err)
 	}
-	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, log: in.stderr, cacheBytes: maxAccountBytes})
+	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, cacheBytes: maxAccountBytes})
 	if err != nil {
 		return err
 	}

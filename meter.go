@@ -17,6 +17,7 @@ import (
 type meter struct {
 	meterOptions
 	store     *store
+	steady    *steadyClock
 	cache     *accountCache
 	userRates *limiter[userID]
 	userKeys  keyCache
@@ -31,6 +32,7 @@ type meter struct {
 
 type meterOptions struct {
 	clock         func() time.Time
+	uptime        func() time.Duration
 	calendar      calendar
 	defaultDaily  limit
 	alertPercents []int64 // empty when nobody receives alerts
@@ -54,6 +56,11 @@ func newMeter(s *store, options meterOptions) (*meter, error) {
 	for _, p := range plans {
 		m.plans[p.Name] = p
 	}
+	steady, err := getDocument[steadyState](s.reader, metaKey(metaSteady))
+	if err != nil {
+		return nil, err
+	}
+	m.steady = newSteadyClock(steady, m.clock(), m.uptime)
 	m.closedThrough, err = s.metaDay(metaClosed)
 	return m, err
 }
@@ -86,17 +93,19 @@ type usage struct {
 	operation  operation
 	user       userID
 	endpoint   endpoint
+	target     *target // of a gate call, whose endpoint depends on the user's limits
 	quantity   int64
 	key        idempotencyKey
 	occurredAt time.Time     // of a late record
 	ttl        time.Duration // of a hold
 	holdID     ulid.ULID     // of a settle
+	renews     *hold         // the expired hold that a repeated key stands for
 }
 
 // A receipt is the result of a write, kept for its retries.
 type receipt struct {
 	id      ulid.ULID     // of the event or the hold
-	ttl     time.Duration // of a hold
+	ttl     time.Duration // from the id's time until its 35 days begin
 	payload string
 }
 
@@ -106,6 +115,7 @@ type outcome struct {
 	verdict
 	receipt
 	duplicate bool
+	expires   time.Time // of a hold
 	now       time.Time
 }
 
@@ -217,7 +227,9 @@ func (t *txn) apply(a *account, u *usage, out *outcome) (err error) {
 			return err
 		}
 		if payload = u.payload(); first != nil {
-			return t.replay(a, u, first, payload, out)
+			if done, err := t.replay(a, u, first, payload, out); done || err != nil {
+				return err
+			}
 		}
 	}
 	switch u.operation {
@@ -232,24 +244,39 @@ func (t *txn) apply(a *account, u *usage, out *outcome) (err error) {
 	}
 	if err == nil && u.key != "" {
 		out.payload = payload
+		// A clock that is behind would have the receipt swept early once it is right again.
+		out.ttl = max(u.ttl, t.steady.now().Add(u.ttl).Sub(out.id.Timestamp()), out.expires.Sub(out.id.Timestamp()))
 		t.putReceipt(u.user, u.key, &out.receipt)
 	}
 	return err
 }
 
-func (t *txn) replay(a *account, u *usage, first *receipt, payload string, out *outcome) (err error) {
+// replay answers a repeat as the first call was answered. It does not for a hold
+// that reserves nothing any more, which must be decided afresh.
+func (t *txn) replay(a *account, u *usage, first *receipt, payload string, out *outcome) (done bool, err error) {
 	if first.payload != payload {
-		return &fault{
+		return false, &fault{
 			code: codeKeyReused, field: "idempotency_key",
 			detail: "idempotency_key was used for another operation, endpoint, quantity or occurred_at; give each write its own key",
 		}
+	}
+	if u.operation == opHold {
+		h, err := t.latest.hold(first.id)
+		switch {
+		case err != nil || h == nil || h.state == holdReleased || h.state == holdOpen && h.lapsed(t.now):
+			return false, err
+		case h.state == holdOpen && (!h.expires.After(t.now) || h.isFromTheFuture(t.today)):
+			u.renews = h
+			return false, nil
+		}
+		out.expires = h.expires
 	}
 	if u.operation == opConsume || u.operation == opHold {
 		err = t.assess(a, u.endpoint, 0, out)
 	}
 	out.receipt, out.duplicate = *first, true
 	out.verdict = verdict{allowed: true, overLimit: out.isOverage()}
-	return err
+	return true, err
 }
 
 func (t *txn) record(a *account, u *usage, out *outcome) (err error) {
@@ -267,6 +294,11 @@ func (t *txn) record(a *account, u *usage, out *outcome) (err error) {
 
 // admit decides a consume or a hold, and takes its quantity if it passes.
 func (t *txn) admit(a *account, u *usage, out *outcome) (err error) {
+	if u.target != nil {
+		if u.endpoint, err = u.target.endpointUnder(t.terms(a.quota).patterns); err != nil {
+			return err
+		}
+	}
 	if err = t.assess(a, u.endpoint, u.quantity, out); err != nil || !out.allowed {
 		return err
 	}
@@ -328,7 +360,10 @@ func (t *txn) charge(a *account, ev event) (ulid.ULID, error) {
 	binding := t.terms(a.quota)
 	row := today.counterFor(ev.endpoint, binding.Endpoints)
 	ev.user, ev.countedAs = a.user, row.endpoint()
-	ev.position, ev.previous = t.store.nextPosition(t.now), today.newest
+	ev.previous = today.newest
+	if ev.position, err = t.store.nextPosition(newKey(tableEvents).day(ev.day), t.now, ev.previous); err != nil {
+		return ulid.ULID{}, err
+	}
 	today.newest, row.newest = ev.position, ev.position
 	t.putEvent(&ev)
 	t.count(a, today, row, total{1, ev.quantity})

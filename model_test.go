@@ -208,6 +208,9 @@ func (m *model) endHold(u *modelUser, h *modelHold, settle bool) {
 		answer.want(404)
 	case settle && h.state == holdOpen:
 		h.state, h.settled = holdSettled, amount
+		if h.day > m.today()+1 {
+			h.day = m.today()
+		}
 		m.charge(u, modelEvent{endpoint: h.endpoint, day: h.day, quantity: amount}, answer.want(200).field("event_id"))
 	case settle && h.state == holdSettled && h.settled == amount:
 		answer.want(200, `"duplicate":true`)

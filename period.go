@@ -97,6 +97,9 @@ func (s billingSchedule) dayOfMonth() int {
 }
 
 func (s billingSchedule) changed(dayOfMonth int, today day) billingSchedule {
+	for len(s) > 0 && s[len(s)-1].Since > today+1 {
+		s = s[:len(s)-1] // It was made while the clock was days ahead.
+	}
 	if len(s) > 0 {
 		last := s[len(s)-1]
 		today = max(today, last.Since)

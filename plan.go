@@ -78,6 +78,8 @@ type rules struct {
 	Rate       limit          `json:"rate_limit,omitzero"`
 	RateWindow int64          `json:"rate_window_seconds,omitzero"`
 	Enforce    *bool          `json:"enforce,omitzero"`
+
+	patterns []pattern // compiled from Endpoints
 }
 
 type plan struct {
@@ -132,7 +134,7 @@ func (r *rules) overlay(over *rules) {
 	replace(&r.RateWindow, over.RateWindow)
 	replace(&r.Enforce, over.Enforce)
 	if over.Endpoints != nil {
-		r.Endpoints = over.Endpoints
+		r.Endpoints, r.patterns = over.Endpoints, over.patterns
 	}
 }
 
@@ -141,6 +143,8 @@ func replace[T comparable](current *T, unlessZero T) {
 		*current = unlessZero
 	}
 }
+
+func (r *rules) compile() { r.patterns = compilePatterns(r.Endpoints) }
 
 func (r *rules) enforced() bool { return r.Enforce == nil || *r.Enforce }
 

@@ -67,6 +67,9 @@ func decodeDocument[D document](value []byte) (*D, error) {
 	if err := json.Unmarshal(value, d); err != nil {
 		return nil, errors.Join(errDamagedRecord, err)
 	}
+	if withRules, ok := any(d).(interface{ compile() }); ok {
+		withRules.compile()
+	}
 	return d, nil
 }
 
@@ -206,15 +209,23 @@ func (r reader) auditBefore(before position, visit func(position, json.RawMessag
 	})
 }
 
-func (r reader) dueAlerts(now time.Time, most int) (due []*alert, err error) {
-	err = r.scan(key{tableOutbox}, newKey(tableOutbox).time(now).end(), func(_ key, value []byte) error {
-		a, err := decodeDocument[alert](value)
-		if due = append(due, a); err == nil && len(due) == most {
+// dueAlerts also returns those that a wrong clock put off for longer than any retry waits.
+// A damaged one comes as its key, so that it can be removed.
+func (r reader) dueAlerts(now time.Time, most int) (due []*alert, damaged []key, err error) {
+	visit := func(k key, value []byte) error {
+		if len(due)+len(damaged) == most {
 			return errEnough
 		}
-		return err
-	})
-	return due, err
+		if a, err := decodeDocument[alert](value); err == nil && bytes.Equal(outboxKey(a), k) {
+			due = append(due, a)
+		} else {
+			damaged = append(damaged, bytes.Clone(k))
+		}
+		return nil
+	}
+	err = firstError(r.scan(key{tableOutbox}, newKey(tableOutbox).time(now).end(), visit),
+		r.scan(newKey(tableOutbox).time(now.Add(2*alertMaxBackOff)), key{tableOutbox + 1}, visit))
+	return due, damaged, err
 }
 
 // userRows reads one user's counters and open holds.
@@ -280,13 +291,14 @@ func (u userRows) dayUsage(d day) (dayUsage, error) {
 	return loaded, err
 }
 
-// openHolds returns the holds that are live at now, soonest to expire first.
-func (u userRows) openHolds(now time.Time) (holds []hold, err error) {
-	prefix := openHoldPrefix(u.user)
-	end := prefix.end()
-	err = walk(u.it, prefix.time(now).end(), end, func(_ key, value []byte) error {
+// openHolds returns the holds that may be live on a day, soonest to expire first.
+func (u userRows) openHolds(today day) (holds []hold, err error) {
+	from := openHoldPrefix(u.user).time((today - 1).midnightUTC())
+	err = walk(u.it, from, openHoldPrefix(u.user).end(), func(_ key, value []byte) error {
 		h, err := decodeHold(value)
-		holds = append(holds, h)
+		if !h.isFromTheFuture(today) {
+			holds = append(holds, h)
+		}
 		return err
 	})
 	return holds, err

@@ -144,7 +144,7 @@ func parseRule(f field, known string) (ruleEdit, error) {
 		return func(r *rules) { r.Rate = l }, err
 	case "endpoint_limits":
 		limits, err := orCleared(f, f.endpointLimits)
-		return func(r *rules) { r.Endpoints = limits }, err
+		return func(r *rules) { r.Endpoints, r.patterns = limits, compilePatterns(limits) }, err
 	case "rate_window_seconds":
 		seconds, err := orCleared(f, func() (int64, error) { return f.integer(1, maxWindowSeconds) })
 		return func(r *rules) { r.RateWindow = seconds }, err

@@ -26,9 +26,19 @@ func (s *store) removeEventsBefore(ctx context.Context, first day) error {
 	return s.reclaim(ctx, start, end)
 }
 
+// unpinRetention repairs a store from which the first release, under a clock that was
+// far ahead, removed the events of days that are yet to come.
+func (s *store) unpinRetention(tomorrow day) error {
+	keptFrom, err := s.metaDay(metaKeptFrom)
+	if err != nil || keptFrom <= tomorrow {
+		return err
+	}
+	return s.write(func(c *changes) { c.putMetaNumber(metaKeptFrom, int64(tomorrow)) })
+}
+
 // sweep removes, once a day, the receipts, holds and alert marks that have had
-// their time. It needs no user's lock: a receipt is never rewritten while it
-// exists, and a lapsed hold can no longer be changed.
+// their time. It needs no user's lock, since nothing is promised
+// about a key or a hold that is so old.
 func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	sweptOn, err := s.metaDay(metaSwept)
 	if err != nil || sweptOn == today {
@@ -39,7 +49,7 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	oldest := now.Add(-lateWindow)
 	err = s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(c *changes, k key, value []byte) error {
 		r, err := decodeReceipt(value)
-		if err == nil && r.id.Timestamp().Before(oldest) {
+		if err == nil && r.id.Timestamp().Add(r.ttl).Before(oldest) {
 			c.delete(k)
 		}
 		return err
@@ -81,7 +91,10 @@ func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*change
 				from = append(from, k...)
 				return errEnough
 			}
-			return visit(&c, k, value)
+			if err := visit(&c, k, value); err != nil {
+				s.log.Error("the sweep left a damaged record", "table", string(k[:1]), "error", err)
+			}
+			return nil
 		})
 		if err == nil && !c.isEmpty() {
 			err = s.commit(&c)

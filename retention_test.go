@@ -57,6 +57,7 @@ func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
 		r.batch(events...).want(200)
 	}
 	r.record("7", "a", keyed("old")).want(201)
+	must(t, r.store.write(func(c *changes) { c.put(receiptKey("1", "damaged"), nil) }))
 	r.hold("7", 1).want(201)
 	r.settle(r.hold("7", 1).field("hold_id"), 1).want(200)
 	r.advance(lateWindow)
@@ -67,7 +68,7 @@ func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
 
 	r.advance(oneDay)
 	r.runRetention()
-	equal(t, "receipts, holds and rows of users", [3]int{r.records(tableReceipts), r.records(tableHolds), r.records(tableUsage)}, [3]int{1, 0, 4})
+	equal(t, "receipts, holds and rows of users", [3]int{r.records(tableReceipts), r.records(tableHolds), r.records(tableUsage)}, [3]int{2, 0, 4})
 	r.record("7", "b", keyed("old")).want(201)
 	equal(t, "events", r.verified(), 5004)
 }

@@ -32,6 +32,7 @@ type rig struct {
 	cache    int64
 	memTable uint64
 	nanos    atomic.Int64
+	uptime   atomic.Int64
 	logged   syncBuffer
 }
 
@@ -72,7 +73,7 @@ func lookupIn(settings map[string]string) environment {
 func (r *rig) tryOpen() error {
 	cfg, _, err := loadConfig(flag.NewFlagSet("", flag.ContinueOnError), nil, lookupIn(r.settings))
 	if err == nil {
-		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, log: &r.logged, cacheBytes: r.cache, memTable: r.memTable})
+		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, uptime: r.running, log: &r.logged, cacheBytes: r.cache, memTable: r.memTable})
 	}
 	return err
 }
@@ -104,9 +105,16 @@ func (r *rig) losePower() {
 }
 
 func (r *rig) now() time.Time               { return time.Unix(0, r.nanos.Load()).UTC() }
-func (r *rig) advance(step time.Duration)   { r.nanos.Add(int64(step)) }
+func (r *rig) running() time.Duration       { return time.Duration(r.uptime.Load()) }
+func (r *rig) jump(step time.Duration)      { r.nanos.Add(int64(step)) }
 func (r *rig) setTime(instant string)       { r.nanos.Store(mustTime(r.t, instant).UnixNano()) }
 func (r *rig) ago(ago time.Duration) string { return r.now().Add(-ago).Format(time.RFC3339Nano) }
+
+// advance lets time pass. A step back moves only the wall clock, as jump and setTime do.
+func (r *rig) advance(step time.Duration) {
+	r.jump(step)
+	r.uptime.Add(int64(max(step, 0)))
+}
 
 // finalLog stops the app and returns all that it logged.
 func (r *rig) finalLog() string {

@@ -41,6 +41,7 @@ func apiRoutes() []route {
 		{"DELETE /keys/{key_id}", adminOnly, "", noBody, (*server).revokeKey},
 		{"POST /usage/{id}/events/{event_id}/void", adminOnly, "", maxBodyBytes, (*server).voidEvent},
 		{"POST /usage/close", adminOnly, "", maxBodyBytes, (*server).closeDays},
+		{"POST /usage/reopen", adminOnly, "", noBody, (*server).reopenDays},
 		{"GET /usage/export", adminOnly, "from to period group format", noBody, (*server).export},
 		{"GET /usage/overview", adminOnly, "from to limit", noBody, (*server).overview},
 		{"GET /audit", adminOnly, "cursor limit", noBody, (*server).listAudit},

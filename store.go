@@ -48,7 +48,8 @@ type store struct {
 	storeOptions
 	*committer
 	reader
-	db *pebble.DB
+	db        *pebble.DB
+	positions positions
 
 	errorLoggedAt atomic.Int64 // Unix seconds
 	openedAt      time.Time
@@ -68,12 +69,8 @@ func openStore(options storeOptions) (*store, error) {
 		return nil, err
 	}
 	s.reader = reader{s.db}
-	last, err := s.metaNumber(metaPosition)
-	s.start(s.db, position(last))
-	if err == nil {
-		err = s.checkFormat()
-	}
-	if err != nil {
+	s.start(s.db)
+	if err := s.checkFormat(); err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	return s, nil

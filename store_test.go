@@ -65,7 +65,7 @@ func readEveryRecord(r *rig, ids sampleIDs) {
 	r.settle(ids.ReleasedHold, 1).want(409)
 	r.settle(ids.OpenHold, 1).want(200)
 	r.record("org_1", "one more").want(201)
-	alerts, err := r.store.dueAlerts(r.now().Add(time.Hour), 10)
+	alerts, _, err := r.store.dueAlerts(r.now().Add(time.Hour), 10)
 	must(r.t, err)
 	equal(r.t, "alerts, none of them raised twice", len(alerts), 3)
 	r.admin().delete("/keys/" + ids.KeyID).want(204)

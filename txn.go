@@ -97,7 +97,7 @@ func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, er
 	t.now = t.clock()
 	t.today, last = t.openDay(t.now), t.settingsTicket
 	for _, a := range t.accounts {
-		if a.today.day != t.today {
+		if a.today.day != t.today || t.now.Before(a.lastExpiry) {
 			if !t.store.isSynced(a.ticket) {
 				return a.ticket, false, nil
 			}
@@ -172,7 +172,7 @@ func (t *txn) load(a *account) (err error) {
 	var holds []hold
 	err = t.store.user(a.user, func(rows userRows) (err error) {
 		if today, err = rows.dayUsage(t.today); err == nil {
-			holds, err = rows.openHolds(t.now)
+			holds, err = rows.openHolds(t.today)
 		}
 		return err
 	})

@@ -15,28 +15,29 @@ import (
 
 // The bounds on what callers send.
 const (
-	maxBodyBytes      = 64 << 10
-	maxBatchBytes     = 1 << 20
-	maxHeaderBytes    = 32 << 10
-	maxBatchEvents    = 1000
-	maxUserIDBytes    = 255
-	maxEndpointBytes  = 256
-	maxPlanNameBytes  = 64
-	maxKeyChars       = 128
-	maxNoteChars      = 500
-	maxQuantity       = 1_000_000_000_000
-	maxLimit          = 999_999_999_999_999 // a RateLimit field has at most 15 digits
-	maxExactInteger   = 1 << 53             // JavaScript rounds integers past it
-	maxWindowSeconds  = 86_400
-	maxHoldSeconds    = 86_400
-	maxRangeDays      = 366
-	maxPageSize       = 1000
-	maxEventLead      = 5 * time.Minute
-	lateDays          = 35 // how long late events, retries and settles are taken
-	lateWindow        = lateDays * 24 * time.Hour
-	defaultPageSize   = 100
-	defaultHoldTTL    = 300 * time.Second
-	defaultRateWindow = 60
+	maxBodyBytes       = 64 << 10
+	maxBatchBytes      = 1 << 20
+	maxHeaderBytes     = 32 << 10
+	maxBatchEvents     = 1000
+	maxMethodOverrides = 8
+	maxUserIDBytes     = 255
+	maxEndpointBytes   = 256
+	maxPlanNameBytes   = 64
+	maxKeyChars        = 128
+	maxNoteChars       = 500
+	maxQuantity        = 1_000_000_000_000
+	maxLimit           = 999_999_999_999_999 // a RateLimit field has at most 15 digits
+	maxExactInteger    = 1 << 53             // JavaScript rounds integers past it
+	maxWindowSeconds   = 86_400
+	maxHoldSeconds     = 86_400
+	maxRangeDays       = 366
+	maxPageSize        = 1000
+	maxEventLead       = 5 * time.Minute
+	lateDays           = 35 // how long late events, retries and settles are taken
+	lateWindow         = lateDays * 24 * time.Hour
+	defaultPageSize    = 100
+	defaultHoldTTL     = 300 * time.Second
+	defaultRateWindow  = 60
 )
 
 // The bounds on tables and queues.

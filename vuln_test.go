@@ -80,7 +80,7 @@ func TestV05_EndpointIsOnlyText(t *testing.T) {
 		equal(t, "endpoint", r.record("7", text).want(201).field("endpoint"), text)
 	}
 	for k, value := range before {
-		if k != string(metaKey(metaPosition)) {
+		if k[0] != tableMeta {
 			equal(t, "record "+strconv.Quote(k), r.contents()[k], value)
 		}
 	}
@@ -465,15 +465,27 @@ func TestV28_AnotherUsersEventIsOutOfReach(t *testing.T) {
 
 func TestV29_PathSpellingsShareOneLimit(t *testing.T) {
 	r := newRig(t)
-	r.setQuota("7", `"endpoint_limits":{"GET /images/{id}":1}`)
+	r.setQuota("7", `"endpoint_limits":{"GET /images/{id}":1,"GET /images":1,"DELETE /a/*":1,"GET /a/free":"unlimited"}`)
 	secret, _ := r.newKey("7")
 	r.gate("/gate", secret, "/images/1").want(200)
+	r.gate("/gate", secret, "/images").want(200)
+	r.gate("/gate", secret, "/a/1?_method=DELETE").want(200)
 	r.unchanged(func() {
-		for _, uri := range []string{"/IMAGES/2", "/images/3/", "//images/./4", "/x/../images/5", "/%69mages/6", "/images;v=1/7?x=1", "/x/..;/images%2F8"} {
+		for _, uri := range []string{
+			"/IMAGES/2", "/images/3/", "//images//4", "/%69mages/6", "/images;v=1/7?x=1", "/images%2F8", "/images/a%2Fb", "/images%5C9", "/%2569mages",
+			"/images/507f1f77bcf86cd799439011", "/images.json", "/images.", "/images%20", "//host/images", "/a/2?x=%&%5Fmethod=%64elete", "/a/2?.method=delete",
+		} {
 			r.gate("/gate", secret, uri).want(429, `"reason":"endpoint_limits"`)
 		}
+		for _, header := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override", "X_HTTP_METHOD_OVERRIDE"} {
+			r.gate("/gate", secret, "/a/2", header, "get, delete").want(429)
+		}
+		for _, uri := range []string{"/images/../x", "/images/%2e%2E", "/x/..;/images", "/images/./4", `/images\4`, "/a/free?_method=DELETE"} {
+			r.gate("/gate", secret, uri).want(403, `"code":"bad_path"`)
+		}
 	})
-	r.gate("/gate", secret, "/images").want(200)
+	r.gate("/gate", secret, "/images2").want(200)
+	r.gate("/gate", secret, "/a/free").want(200)
 }
 
 func TestV30_ReplayedKeyCannotCoverOtherWork(t *testing.T) {
