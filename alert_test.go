@@ -142,7 +142,7 @@ func TestReceiverIsHeard(t *testing.T) {
 		in.retryAfter = ""
 		in.deliver(r, 200)
 		r.advance(time.Second)
-		in.deliver(r, http.StatusGone, `"threshold":80`, `"threshold":100`)
+		in.deliver(r, http.StatusGone, `"threshold":100`, `"threshold":80`)
 		r.advance(oneDay)
 		in.deliver(r, 200)
 	}
