@@ -110,7 +110,7 @@ func (a *app) httpServer(handler http.Handler, connections *connectionTable) *ht
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	return &http.Server{
-		Handler:           handler,
+		Handler:           connections.watch(handler),
 		Protocols:         &protocols,
 		ReadHeaderTimeout: headerTimeout,
 		ReadTimeout:       bodyTimeout,

@@ -7,7 +7,16 @@ import (
 	"strings"
 )
 
-// An accessRule returns nil if the caller may use a route.
+// A role says how much of the server a caller may take.
+type role uint8
+
+const (
+	roleStranger role = iota
+	roleKeyHolder
+	roleOperator // the machine, a proxy, the admin or a trusted caller
+)
+
+// An accessRule returns nil if the caller may use a route, and sets the call's role.
 type accessRule func(*server, *call) error
 
 var (
@@ -48,17 +57,14 @@ func (ring keyring) match(lines []string) (hash keyHash, ok bool) {
 // fingerprint tells keys apart. It gives away 24 bits, which a generated key can spare.
 func (h keyHash) fingerprint() string { return hex.EncodeToString(h[:3]) }
 
-func anyone(_ *server, c *call) error {
-	c.stranger = true
-	return nil
-}
+func anyone(*server, *call) error { return nil }
 
 func adminOnly(s *server, c *call) error {
 	hash, ok := s.adminKeys.match(c.r.Header["X-Admin-Key"])
 	if !ok {
 		return errBadAdminKey
 	}
-	c.actor = actor{RequestID: c.id, AdminKey: hash.fingerprint()}
+	c.role, c.actor = roleOperator, actor{RequestID: c.id, AdminKey: hash.fingerprint()}
 	return nil
 }
 
@@ -66,6 +72,7 @@ func machineOnly(s *server, c *call) error {
 	if _, ok := s.machineKeys.match(c.r.Header["X-Machine-Key"]); !ok {
 		return errBadMachineKey
 	}
+	c.role = roleOperator
 	return nil
 }
 
@@ -86,6 +93,7 @@ func keyHolderOnly(s *server, c *call) error {
 	if err := keyHolder(s, c); err != nil {
 		return err
 	}
+	c.role = roleKeyHolder
 	return c.checkClaims(string(c.user))
 }
 
@@ -111,13 +119,16 @@ func (s *server) admitReader(c *call, trustedNeedsNoHeader bool) error {
 		}
 		named := trustedNeedsNoHeader || len(c.r.Header["X-User-Id"]) > 0
 		vouched := machineOnly(s, c) == nil || named && s.isTrustedCaller(c)
-		if !vouched {
+		if vouched {
+			c.role = roleOperator
+		} else {
 			if err := keyHolder(s, c); err != nil && !errors.Is(err, errBadUserKey) {
 				return err
 			}
 			if c.user == "" || string(c.user) != wanted {
 				return errNotReader
 			}
+			c.role = roleKeyHolder
 		}
 	}
 	return c.userFromPath()

@@ -1,34 +1,31 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 )
 
 // A call is one request and its reply. Calls are pooled for their buffers.
 type call struct {
 	http.ResponseWriter
-	r      *http.Request
-	socket *socket
-	began  time.Time
-	id     string
-	route  *routeStats
+	r     *http.Request
+	conn  *connection
+	began time.Time
+	id    string
+	route *routeStats
 
-	stranger bool   // the route asks for no key
+	role     role
 	actor    actor  // set for the admin
 	user     userID // whom the call is about, once that is known
 	query    url.Values
 	body     field
+	bodyRead bool
 	usage    usage
 
 	outcome outcome
@@ -45,8 +42,8 @@ const pooledBytes = 16 << 10
 
 func (c *call) begin(w http.ResponseWriter, r *http.Request, now time.Time) {
 	c.ResponseWriter, c.r, c.began, c.status = w, r, now, http.StatusOK
-	if c.socket = socketOf(r); c.socket != nil {
-		c.socket.unwatched.Store(!c.isReport())
+	if c.conn = connectionOf(r); c.conn != nil {
+		c.conn.Conn.(*socket).unwatched.Store(!c.isReport())
 	}
 	var offered string
 	if !c.isGate() { // there it comes from the API's client, who must not choose what is logged
@@ -82,6 +79,12 @@ func (c *call) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 func (c *call) WriteHeader(status int) {
 	c.status = status
+	if !c.bodyRead {
+		skipBody(c.ResponseWriter, c.r)
+	}
+	if c.role == roleKeyHolder {
+		c.conn.move(connectionIdle) // A stop does not wait for a customer to read.
+	}
 	c.ResponseWriter.WriteHeader(status)
 }
 
@@ -142,48 +145,11 @@ func describeParameters(known []string) string {
 	return "the query parameters " + strings.Join(known, ", ")
 }
 
-// A bodyBudget is one request's share of the memory that all large bodies may take.
-type bodyBudget struct {
-	shared *atomic.Int64
-	taken  int64
-}
-
-func (b *bodyBudget) take(bytes int) bool {
-	b.taken += int64(bytes)
-	return b.shared.Add(int64(bytes)) <= maxBufferedBodies
-}
-
-func (b *bodyBudget) release() {
-	if b.taken > 0 {
-		b.shared.Add(-b.taken)
-	}
-}
-
-var errBusyReading = &fault{code: codeOverloaded, detail: "too many large bodies are being read; nothing was stored, so try again"}
-
-// readBody grows its buffer only as bytes arrive, so a slow sender holds little memory.
 func (c *call) readBody(most int, budget *bodyBudget) (err error) {
-	const freeBytes = 2 << 10
-	for err == nil && c.r.ContentLength <= int64(most) && len(c.buffer) <= most {
-		if len(c.buffer) == cap(c.buffer) {
-			if len(c.buffer) > 0 && !budget.take(len(c.buffer)) {
-				return errBusyReading
-			}
-			c.buffer = append(make([]byte, 0, max(2*len(c.buffer), freeBytes)), c.buffer...)
-		}
-		var n int
-		n, err = c.r.Body.Read(c.buffer[len(c.buffer):cap(c.buffer)])
-		c.buffer = c.buffer[:len(c.buffer)+n]
+	if c.buffer, err = readBody(c.r, c.buffer, most, budget); err != nil {
+		return err
 	}
-	switch {
-	case err == nil || len(c.buffer) > most:
-		return &fault{code: codeBodyTooLarge, detail: fmt.Sprintf("the body must be at most %d KiB", most>>10)}
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return &fault{code: codeBodyTimeout, detail: fmt.Sprintf("the request must arrive within %v", bodyTimeout)}
-	case !errors.Is(err, io.EOF):
-		return &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
-	}
-	_ = c.r.Body.Close() // or net/http reads it once more before it replies
+	c.bodyRead = true
 	c.body, err = parseJSON(c.buffer)
 	return err
 }

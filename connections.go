@@ -3,76 +3,165 @@ package main
 import (
 	"container/list"
 	"context"
+	"crypto/tls"
 	"net"
 	"net/http"
+	"runtime"
 	"sync"
 	"sync/atomic"
 )
+
+// A connection knows what its client is owed, and so whether it may be closed.
+// The methods that handlers use accept nil, for a request that no http.Server read.
+type connection struct {
+	net.Conn
+	table *connectionTable
+	place *list.Element
+	state atomic.Int32
+
+	trusted atomic.Bool // it has carried a call by the machine, the admin or a trusted caller
+	served  atomic.Bool // it has done so since it was last considered for closing
+
+	// These count the bytes of the request in progress, and of the latest read.
+	requestBytes, lastRead atomic.Int64
+}
+
+const (
+	connectionIdle   int32 = iota // Nothing is owed.
+	connectionOwed                // A stop waits for the call, but it has stored nothing and may be shed.
+	connectionPinned              // The call may have stored something, so its reply must be sent.
+	connectionCut
+)
+
+// move changes the state, unless the connection has been cut.
+func (c *connection) move(to int32) bool {
+	if c == nil {
+		return true
+	}
+	from := c.state.Load()
+	return from != connectionCut && c.state.CompareAndSwap(from, to)
+}
+
+// condemn reports whether the caller may close the connection, which it may in states up to most.
+func (c *connection) condemn(most int32) bool {
+	from := c.state.Load()
+	return from <= most && c.state.CompareAndSwap(from, connectionCut)
+}
+
+func (c *connection) cut(most int32) bool {
+	if !c.condemn(most) {
+		return false
+	}
+	_ = c.Close() // its own goroutine hears of any error
+	return true
+}
+
+// recognise notes that a call has shown a good credential.
+func (c *connection) recognise(who role) {
+	if c == nil || who == roleStranger {
+		return
+	}
+	c.move(connectionOwed)
+	if c.requestBytes.Load() <= ordinaryRequestBytes && who == roleKeyHolder {
+		c.table.requests.release(c)
+	} else if who == roleOperator {
+		c.served.Store(true)
+		if !c.trusted.Swap(true) {
+			c.table.requests.release(c)
+		}
+	}
+}
+
+// Read counts what a stranger sends, since net/http parses headers into many times their size.
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 && !c.trusted.Load() {
+		c.lastRead.Store(int64(n))
+		c.table.requests.hold(c, c.requestBytes.Add(int64(n)))
+	}
+	return n, err
+}
+
+// CloseWrite lets a refusal reach a client that is still sending its body.
+func (c *connection) CloseWrite() error {
+	if tcp, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return tcp.CloseWrite()
+	}
+	return nil
+}
+
+func connectionUnder(conn net.Conn) *connection {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return conn.(*connection)
+}
+
+type connectionKey struct{}
+
+func connectionOf(r *http.Request) *connection {
+	c, _ := r.Context().Value(connectionKey{}).(*connection)
+	return c
+}
 
 // A connectionTable caps open connections. When it is full, a newcomer takes
 // the place of an old connection that is doing nothing, so idle and slow
 // clients cannot lock the others out.
 type connectionTable struct {
 	capacity int
+	requests memoryPool // the unfinished requests of connections that are not trusted
 	shed     atomic.Int64
+	handlers atomic.Int64 // how many are running
+	stopping atomic.Bool
 
 	mu    sync.Mutex
-	byAge list.List // of *socket
+	byAge list.List // of *connection
 }
 
-// A seat is a connection's place in the table.
-type seat struct {
-	place  *list.Element
-	state  atomic.Int32
-	served atomic.Bool // since it was last considered for closing
+func newConnectionTable(capacity int) *connectionTable {
+	return &connectionTable{capacity: capacity, requests: memoryPool{capacity: maxStrangerBytes}}
 }
-
-const (
-	seatIdle int32 = iota
-	seatBusy       // from a known caller's whole request until its reply is sent
-	seatLost
-)
-
-// occupy keeps the connection open for its reply. It fails if the seat is already lost.
-func (s *seat) occupy() bool {
-	s.served.Store(true)
-	return s.state.CompareAndSwap(seatIdle, seatBusy)
-}
-
-func (s *seat) takeAway() bool { return s.state.CompareAndSwap(seatIdle, seatLost) }
-
-func newConnectionTable(capacity int) *connectionTable { return &connectionTable{capacity: capacity} }
 
 // add is an http.Server's ConnContext.
 func (t *connectionTable) add(ctx context.Context, conn net.Conn) context.Context {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	added := socketUnder(conn)
-	added.place = t.byAge.PushBack(added)
-	if t.byAge.Len() > t.capacity {
-		victim := t.chooseVictim(added)
-		t.byAge.Remove(victim.place)
+	added := connectionUnder(conn)
+	added.table = t
+	if _, secure := conn.(*tls.Conn); secure {
+		added.requestBytes.Store(-handshakeBytes)
+	}
+	if victim := t.insert(added); victim != nil {
 		t.shed.Add(1)
 		_ = victim.Close() // its own goroutine hears of any error
 	}
-	return context.WithValue(ctx, socketKey{}, added)
+	return context.WithValue(ctx, connectionKey{}, added)
+}
+
+func (t *connectionTable) insert(added *connection) (victim *connection) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	added.place = t.byAge.PushBack(added)
+	if t.byAge.Len() > t.capacity {
+		victim = t.chooseVictim(added)
+		t.byAge.Remove(victim.place)
+	}
+	return victim
 }
 
 // chooseVictim looks at a few of the oldest connections, and prefers one that
 // has not been served since the last look.
-func (t *connectionTable) chooseVictim(newcomer *socket) *socket {
+func (t *connectionTable) chooseVictim(newcomer *connection) *connection {
 	secondBest := newcomer
 	for range min(64, t.capacity) {
 		oldest := t.byAge.Front()
 		t.byAge.MoveToBack(oldest)
-		candidate := oldest.Value.(*socket)
-		if !candidate.served.Swap(false) && candidate.takeAway() {
+		candidate := oldest.Value.(*connection)
+		if candidate.state.Load() == connectionCut || !candidate.served.Swap(false) && candidate.condemn(connectionOwed) {
 			return candidate
-		} else if candidate.state.Load() == seatIdle {
+		} else if candidate.state.Load() != connectionPinned {
 			secondBest = candidate
 		}
 	}
-	if secondBest.takeAway() {
+	if secondBest.condemn(connectionOwed) {
 		return secondBest
 	}
 	return newcomer
@@ -80,17 +169,47 @@ func (t *connectionTable) chooseVictim(newcomer *socket) *socket {
 
 // stateChanged is an http.Server's ConnState.
 func (t *connectionTable) stateChanged(conn net.Conn, state http.ConnState) {
-	if s := socketUnder(conn); state == http.StateIdle {
-		s.state.CompareAndSwap(seatBusy, seatIdle)
-	} else if state == http.StateClosed {
+	c := connectionUnder(conn)
+	if state == http.StateClosed {
+		t.requests.release(c)
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.byAge.Remove(s.place) // does nothing if it was shed
+		t.byAge.Remove(c.place) // does nothing if it was shed
+	} else if state == http.StateIdle && c.move(connectionIdle) && !c.trusted.Load() {
+		// The latest read may have brought the start of the next request.
+		c.requestBytes.Store(c.lastRead.Load())
+		t.requests.release(c)
+		t.requests.hold(c, c.lastRead.Load())
+		runtime.Gosched() // Pipelined requests would otherwise keep the processor for a whole time slice.
 	}
+}
+
+// watch wraps an http.Server's handler, so that a stop can tell when none is running.
+func (t *connectionTable) watch(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t.handlers.Add(1)
+		defer t.handlers.Add(-1)
+		if connectionOf(r).state.Load() == connectionCut {
+			panic(http.ErrAbortHandler)
+		}
+		if t.stopping.Load() {
+			w.Header().Set("Connection", "close")
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (t *connectionTable) size() int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return int64(t.byAge.Len())
+}
+
+func (t *connectionTable) all() (open []*connection) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for place := t.byAge.Front(); place != nil; place = place.Next() {
+		open = append(open, place.Value.(*connection))
+	}
+	return open
 }

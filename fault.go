@@ -9,6 +9,8 @@ const (
 	codeBadJSON         faultCode = "bad_json"
 	codeBodyTimeout     faultCode = "body_timeout"
 	codeBodyTooLarge    faultCode = "body_too_large"
+	codeBadEncoding     faultCode = "unsupported_encoding"
+	codeOverShare       faultCode = "over_share"
 	codeInvalidValue    faultCode = "invalid_value"
 	codeMissingField    faultCode = "missing_field"
 	codeUnknownField    faultCode = "unknown_field"

@@ -4,11 +4,9 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -19,8 +17,6 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
-
-const drainTimeout = 20 * time.Second
 
 func main() {
 	endings := []os.Signal{os.Interrupt, syscall.SIGTERM}
@@ -76,39 +72,14 @@ func serve(ctx context.Context, in *invocation) error {
 	return a.serve(ctx, api, internal)
 }
 
-func listen(setting, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", setting, err)
-	}
-	return socketListener{listener}, nil
-}
-
-func listenAPI(cfg *config) (net.Listener, error) {
-	if cfg.tlsCert == "" {
-		return listen("LISTEN_ADDR", cfg.listenAddr)
-	}
-	certificate, err := tls.LoadX509KeyPair(cfg.tlsCert, cfg.tlsKey)
-	if err != nil {
-		return nil, fmt.Errorf("TLS_CERT and TLS_KEY: %w", err)
-	}
-	listener, err := listen("LISTEN_ADDR", cfg.listenAddr)
-	if err != nil {
-		return nil, err
-	}
-	return tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}}), nil
-}
-
 // serve closes the app when it is done. internal may be nil.
 func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error) {
-	failed := make(chan error, 2)
-	apiServer := a.httpServer(a.server, a.connections)
-	internalServer := a.httpServer(a.internalHandler(), newConnectionTable(maxInternalConnections))
-	internalAddr := "off"
-	go func() { failed <- apiServer.Serve(api) }()
+	apiService := startService(a.httpServer(a.server, a.connections), a.connections, api)
+	internalService, internalAddr := new(service), "off"
 	if internal != nil {
+		connections := newConnectionTable(maxInternalConnections)
+		internalService = startService(a.httpServer(withoutBodies(a.internalHandler()), connections), connections, internal)
 		internalAddr = internal.Addr().String()
-		go func() { failed <- internalServer.Serve(internal) }()
 	}
 	a.log.Info("serving", "listen_addr", api.Addr().String(), "tls", a.config.tlsCert != "", "internal_addr", internalAddr,
 		"data_dir", a.config.dataDir, "timezone", a.meter.calendar.zone.String(), "version", version())
@@ -124,14 +95,20 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	patience := drainTimeout
 	select {
 	case <-ctx.Done():
-	case err = <-failed:
+	case <-apiService.ended:
+		err = apiService.err
+	case <-internalService.ended:
+		err = internalService.err
 	case <-a.store.stopped:
 		patience = time.Second // only to send the 503s: a restart is what helps
 	}
 	a.log.Info("stopping")
 	a.server.draining.Store(true)
 	stopChores()
-	drained := drain(patience, apiServer, internalServer)
+	drained := apiService.stop(stopGrace, patience)
+	if internal != nil { // It goes last, so that /readyz tells of the stop.
+		drained = internalService.stop(stopGrace/10, time.Second) && drained
+	}
 	if stopErr := a.store.stop(); stopErr != nil || !drained {
 		// Something may still be inside pebble. All that was acknowledged is synced, so leave it open.
 		a.logWriter.close()
@@ -142,18 +119,4 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	}
 	chores.Wait()
 	return errors.Join(err, a.close())
-}
-
-// drain lets requests finish, and reports whether all did in time.
-func drain(patience time.Duration, servers ...*http.Server) bool {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	drained := true
-	for _, server := range servers {
-		if server.Shutdown(ctx) != nil {
-			drained = false
-			_ = server.Close()
-		}
-	}
-	return drained
 }

@@ -29,6 +29,8 @@ var faultStatus = map[faultCode]int{
 	codeTableFull:       http.StatusConflict,
 	codeEventsRemoved:   http.StatusGone,
 	codeBodyTooLarge:    http.StatusRequestEntityTooLarge,
+	codeBadEncoding:     http.StatusUnsupportedMediaType,
+	codeOverShare:       http.StatusTooManyRequests,
 	codeInvalidValue:    http.StatusUnprocessableEntity,
 	codeMissingField:    http.StatusUnprocessableEntity,
 	codeUnknownField:    http.StatusUnprocessableEntity,

@@ -68,12 +68,13 @@ func (s *server) register(r route) {
 	})
 }
 
-var errConnectionShed = &fault{code: codeOverloaded, detail: "MAX_CONNECTIONS was reached; nothing was stored, so try again"}
+var errConnectionShed = &fault{code: codeOverloaded, detail: "the connection was closed; nothing was stored, so try again"}
 
 func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 	if err := r.access(s, c); err != nil {
 		return err
 	}
+	c.conn.recognise(c.role)
 	// Some proxies leave the client's query on a gate call, so it must mean nothing there.
 	if !c.isGate() {
 		if err := c.parseQuery(parameters); err != nil {
@@ -87,7 +88,7 @@ func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 			return err
 		}
 	}
-	if c.socket != nil && !c.stranger && !c.socket.occupy() {
+	if c.role == roleOperator && !c.conn.move(connectionPinned) {
 		return errConnectionShed
 	}
 	return r.handle(s, c)

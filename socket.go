@@ -1,10 +1,8 @@
 package main
 
 import (
-	"crypto/tls"
 	"errors"
 	"net"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,24 +12,8 @@ import (
 // deadline, and the read with which it watches for the client hanging up.
 type socket struct {
 	net.Conn
-	seat
 	reading, writing lazyDeadline
 	unwatched        atomic.Bool // the request in progress ends whether or not its client waits
-}
-
-func socketUnder(conn net.Conn) *socket {
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
-	}
-	return conn.(*socket)
-}
-
-type socketKey struct{}
-
-// socketOf returns nil for a request that no http.Server read.
-func socketOf(r *http.Request) *socket {
-	s, _ := r.Context().Value(socketKey{}).(*socket)
-	return s
 }
 
 type socketListener struct{ net.Listener }
@@ -41,7 +23,8 @@ func (l socketListener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &socket{Conn: conn, reading: lazyDeadline{set: conn.SetReadDeadline}, writing: lazyDeadline{set: conn.SetWriteDeadline}}, nil
+	lazy := &socket{Conn: conn, reading: lazyDeadline{set: conn.SetReadDeadline}, writing: lazyDeadline{set: conn.SetWriteDeadline}}
+	return &connection{Conn: lazy}, nil
 }
 
 func (s *socket) Read(p []byte) (int, error) {

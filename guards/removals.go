@@ -48,4 +48,7 @@ var removals = []removal{
 	{"V29", "target.go", `found != "" && found != patterns[i].limit.endpoint`, `false`},
 	{"V29", "pattern.go", `dot > 0 && `, `false && `},
 	{"V30", "meter.go", `first.payload != payload`, `false`},
+	{"V33", "http_stop.go", `c.cut(connectionIdle)`, ``},
+	{"V33", "call.go", `c.conn.move(connectionIdle)`, ``},
+	{"V34", "http_body.go", `readUpTo(stream, nil, most, budget)`, `io.ReadAll(io.LimitReader(stream, 4<<20))`},
 }

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"net"
+	"net/http"
+	"time"
+)
+
+const (
+	drainTimeout = 20 * time.Second
+
+	// stopGrace is how long a stop keeps a connection that is owed nothing. Its
+	// request may be on the way, and a proxy does not retry on a fresh connection.
+	stopGrace = 300 * time.Millisecond
+
+	// lastCall ends a stop's patience. No call may begin to store in it, as its reply might come too late.
+	lastCall = 500 * time.Millisecond
+)
+
+// A service is an http.Server at work on one listener.
+type service struct {
+	listener    net.Listener
+	connections *connectionTable
+	ended       chan struct{} // closed when it accepts no more
+	err         error         // why it ended
+}
+
+func startService(server *http.Server, connections *connectionTable, listener net.Listener) *service {
+	s := &service{listener: listener, connections: connections, ended: make(chan struct{})}
+	go func() {
+		defer close(s.ended)
+		s.err = server.Serve(listener)
+	}()
+	return s
+}
+
+// stop answers the calls that are owed an answer, and reports whether all finished in time.
+// http.Server.Shutdown would wait for strangers, and drop requests that it reads after it began.
+func (s *service) stop(grace, patience time.Duration) bool {
+	s.connections.stopping.Store(true)
+	_ = s.listener.Close() // Serve reports it
+	<-s.ended
+	began := time.Now()
+	lastOwed := map[*connection]time.Time{}
+	for _, c := range s.connections.all() {
+		lastOwed[c] = began
+	}
+	for ; time.Since(began) < patience; time.Sleep(5 * time.Millisecond) {
+		now, open := time.Now(), 0
+		for _, c := range s.connections.all() {
+			switch state := c.state.Load(); {
+			case state == connectionCut:
+				continue
+			case now.Sub(began) >= patience-lastCall:
+				c.cut(connectionOwed)
+			case state != connectionIdle:
+				lastOwed[c] = now
+			case now.Sub(lastOwed[c]) >= grace:
+				c.cut(connectionIdle)
+			}
+			open++
+		}
+		if open == 0 && s.connections.handlers.Load() == 0 {
+			return true
+		}
+	}
+	return false
+}
