@@ -54,7 +54,7 @@ func openApp(cfg *config, h host) (_ *app, err error) {
 		return nil, fmt.Errorf("DATA_DIR %s: %w", cfg.dataDir, err)
 	}
 	if err := a.wire(h); err != nil {
-		return nil, firstError(err, a.close())
+		return nil, firstError(a.close(), err) // a failed store knows the cause best
 	}
 	return a, nil
 }

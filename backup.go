@@ -99,7 +99,7 @@ func (s *store) loadBackup(compressed io.Reader) error {
 			return err
 		}
 	}
-	return firstError(batch.Commit(pebble.NoSync), s.db.Flush())
+	return firstError(batch.Commit(pebble.NoSync), s.anchor())
 }
 
 func readCounted(r *bufio.Reader, buffer []byte) ([]byte, error) {

@@ -21,10 +21,23 @@ func (in *invocation) openStore(dir string, readOnly bool) (*store, error) {
 
 func runVerify(ctx context.Context, in *invocation) error {
 	dir := filepath.Join(in.config.dataDir, storeDir)
-	if _, err := os.Stat(dir); err != nil {
-		return fmt.Errorf("DATA_DIR %s holds no store: %w", in.config.dataDir, err)
+	options := storeOptions{fs: vfs.Default, dir: dir}
+	if _, marked, err := options.readMark(); err == nil && !marked && !options.showsStore() {
+		return fmt.Errorf("DATA_DIR %s holds no store", in.config.dataDir)
 	}
-	summary, err := in.verify(ctx, dir)
+	// Nothing is written, so an interrupted check need not be waited for.
+	var summary string
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		summary, err = in.verify(ctx, dir)
+	}()
+	select {
+	case <-done:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	if errors.Is(err, errStoreInUse) {
 		return fmt.Errorf("DATA_DIR %s: %w; stop it, or verify a restored backup", in.config.dataDir, err)
 	} else if err != nil {
@@ -39,10 +52,13 @@ func (in *invocation) verify(ctx context.Context, dir string) (summary string, e
 	if err != nil {
 		return "", err
 	}
+	if err := s.checkTables(ctx); err != nil {
+		return "", firstError(err, s.close())
+	}
 	p := newProgress(ctx, in.stderr, "events checked", 1)
 	result, err := s.verify(func() error { return p.add(1) })
 	p.finish()
-	if err = firstError(err, s.close()); err != nil {
+	if err = firstError(asDamage(err), s.close()); err != nil {
 		return "", err
 	}
 	for _, example := range result.examples {
@@ -90,13 +106,18 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 		return "", err
 	}
 	defer os.RemoveAll(building)
-	if err := in.load(ctx, building, records); err != nil {
+	if err := in.load(ctx, filepath.Join(building, storeDir), records); err != nil {
 		return "", err
 	}
-	if summary, err = in.verify(ctx, building); err != nil {
+	if summary, err = in.verify(ctx, filepath.Join(building, storeDir)); err != nil {
 		return "", err
 	}
-	return summary, renameDurably(building, filepath.Join(dataDir, storeDir))
+	for _, name := range []string{storeDir, markFile} {
+		if err := renameDurably(filepath.Join(building, name), filepath.Join(dataDir, name)); err != nil {
+			return "", err
+		}
+	}
+	return summary, firstError(os.Remove(building), syncDir(dataDir))
 }
 
 func (in *invocation) load(ctx context.Context, dir string, records io.Reader) error {

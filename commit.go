@@ -22,6 +22,7 @@ type ticket uint64
 // one group while the next one fills.
 type committer struct {
 	db      *pebble.DB
+	chain   chain
 	synced  atomic.Uint64 // the last ticket on disk
 	queued  atomic.Int64
 	wake    chan struct{}
@@ -168,7 +169,7 @@ func (c *committer) run() {
 		g, more := c.takeGroup()
 		if g != nil {
 			began := time.Now()
-			if err := g.batch.Commit(pebble.Sync); err != nil {
+			if err := c.chain.commit(g.batch); err != nil {
 				c.fail(err)
 				return
 			}
@@ -208,6 +209,12 @@ func (c *committer) hasStarted() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.filling != nil
+}
+
+func (c *committer) failed() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.failure
 }
 
 // fail stops all writing for good, and fails every waiting call.

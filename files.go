@@ -12,7 +12,8 @@ import (
 // Inside DATA_DIR.
 const (
 	storeDir     = "store"
-	restoringDir = "restoring" // becomes storeDir once it is verified
+	markFile     = "store.mark"
+	restoringDir = "restoring" // holds the other two until they are verified
 )
 
 // writeFileAtomically leaves a whole file of mode 0600, or none.

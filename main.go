@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime/debug"
 	"sync"
 	"syscall"
@@ -59,10 +58,7 @@ func serve(ctx context.Context, in *invocation) error {
 		}
 		defer internal.Close()
 	}
-	if _, err = claimDataDir(cfg.dataDir); err == nil {
-		err = makePrivateDir(filepath.Join(cfg.dataDir, storeDir))
-	}
-	if err != nil {
+	if _, err = claimDataDir(cfg.dataDir); err != nil {
 		return fmt.Errorf("DATA_DIR: %w", err)
 	}
 	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, cacheBytes: maxAccountBytes})
@@ -112,7 +108,9 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	if stopErr := a.store.stop(); stopErr != nil || !drained {
 		// Something may still be inside pebble. All that was acknowledged is synced, so leave it open.
 		a.logWriter.close()
-		if stopErr != nil {
+		if errors.Is(stopErr, errDamagedStore) {
+			return stopErr
+		} else if stopErr != nil {
 			return fmt.Errorf("the store failed; what it acknowledged is safe, and a restart recovers it: %w", stopErr)
 		}
 		return err

@@ -73,6 +73,8 @@ func lookupIn(settings map[string]string) environment {
 func (r *rig) tryOpen() error {
 	cfg, _, err := loadConfig(flag.NewFlagSet("", flag.ContinueOnError), nil, lookupIn(r.settings))
 	if err == nil {
+		// The server makes DATA_DIR, for good, before it opens the store.
+		must(r.t, firstError(r.disk.MkdirAll("/data", 0o700), syncParent(r.disk, "/data")))
 		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, uptime: r.running, log: &r.logged, cacheBytes: r.cache, memTable: r.memTable})
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -31,7 +32,10 @@ const (
 	lastFreeBytes   = 1 << 20  // below it, not even the admin writes
 )
 
-var errStoreInUse = errors.New("in use by another meterd")
+var (
+	errStoreInUse  = errors.New("in use by another meterd")
+	errNewerFormat = errors.New("upgrade meterd")
+)
 
 type storeOptions struct {
 	fs           vfs.FS
@@ -51,29 +55,69 @@ type store struct {
 	db        *pebble.DB
 	positions positions
 
+	markMu  sync.Mutex
+	mark    mark // as last written
+	marking sync.WaitGroup
+
 	errorLoggedAt atomic.Int64 // Unix seconds
 	openedAt      time.Time
 	diskLevel     atomic.Int32
 	diskCheckDue  atomic.Int64 // nanoseconds after openedAt
 }
 
+// openStore refuses a store that has lost anything, and leaves it as it is.
 func openStore(options storeOptions) (*store, error) {
 	s := &store{storeOptions: options, committer: newCommitter(), openedAt: time.Now()}
-	err := s.orFailure(func() (err error) {
-		s.db, err = pebble.Open(options.dir, s.pebbleOptions())
-		return err
-	})
-	if errors.Is(err, syscall.EAGAIN) {
-		return nil, errStoreInUse
-	} else if err != nil {
+	if s.readOnly {
+		if err := s.openChecked(); err != nil {
+			if s.db != nil {
+				_ = s.db.Close() // nothing was written
+			}
+			return nil, asDamage(err)
+		}
+		return s, nil
+	}
+	var err error
+	if s.mark, err = s.inspect(); err != nil {
 		return nil, err
 	}
-	s.reader = reader{s.db}
-	s.start(s.db)
-	if err := s.checkFormat(); err != nil {
-		return nil, errors.Join(err, s.close())
+	if err := s.orFailure(s.openForWriting); err != nil {
+		return nil, err
+	}
+	s.marking.Go(s.keepMark)
+	version, err := s.metaNumber(metaFormat)
+	if err == nil && version == 0 {
+		err = s.write(func(c *changes) { c.putMetaNumber(metaFormat, formatVersion) })
+	}
+	if err != nil {
+		return nil, firstError(s.close(), err)
 	}
 	return s, nil
+}
+
+func (s *store) openPebble() (err error) {
+	s.db, err = pebble.Open(s.dir, s.pebbleOptions())
+	if errors.Is(err, syscall.EAGAIN) {
+		return errStoreInUse
+	}
+	s.reader = reader{s.db}
+	return err
+}
+
+func (s *store) openForWriting() error {
+	if err := s.openPebble(); err != nil {
+		return err
+	}
+	newest, err := lastLink(s.db, false)
+	if err == nil {
+		s.chain.resume(newest)
+		err = s.anchor()
+	}
+	if err != nil {
+		return firstError(err, s.db.Close())
+	}
+	s.start(s.db)
+	return nil
 }
 
 // orFailure runs a call into pebble that never returns if the store fails.
@@ -82,7 +126,7 @@ func (s *store) orFailure(call func() error) error {
 	go func() { returned <- call() }()
 	select {
 	case err := <-returned:
-		return err
+		return firstError(s.failed(), err)
 	case <-s.stopped:
 		return s.failure
 	}
@@ -90,11 +134,11 @@ func (s *store) orFailure(call func() error) error {
 
 func (s *store) pebbleOptions() *pebble.Options {
 	options := &pebble.Options{
-		FS:                    s.fs,
+		FS:                    orderedFS{s.fs},
 		ReadOnly:              s.readOnly,
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},
-		EventListener:         &pebble.EventListener{BackgroundError: s.backgroundError},
+		EventListener:         &pebble.EventListener{BackgroundError: s.backgroundError, DataCorruption: s.dataCorruption},
 		CacheSize:             blockCacheBytes,
 		MemTableSize:          cmp.Or(s.memTable, memTableBytes),
 		L0CompactionThreshold: 4,
@@ -110,22 +154,17 @@ func (s *store) pebbleOptions() *pebble.Options {
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	// Events are most of the store and seldom read, so below the first level they alone get zstd.
 	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
-	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: key{0xff}}
+	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: afterLinks}
 	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, afterEvents, pebble.SpanPolicy{PreferFastCompression: true})
 	return options
 }
 
 func (s *store) checkFormat() error {
 	version, err := s.metaNumber(metaFormat)
-	switch {
-	case err != nil:
-		return err
-	case version > formatVersion:
-		return fmt.Errorf("the store has format version %d, and this meterd reads up to %d; upgrade meterd", version, formatVersion)
-	case version == 0 && !s.readOnly:
-		return s.write(func(c *changes) { c.putMetaNumber(metaFormat, formatVersion) })
+	if version > formatVersion {
+		return fmt.Errorf("the store has format version %d, and this meterd reads up to %d; %w", version, formatVersion, errNewerFormat)
 	}
-	return nil
+	return err
 }
 
 // write commits changes that need no user's lock, and waits for the disk.
@@ -140,6 +179,15 @@ func (s *store) commit(c *changes) error {
 		return err
 	}
 	return s.await(s.submit(c))
+}
+
+// stop commits what is queued and marks it. It returns the failure that came first, if any.
+func (s *store) stop() error {
+	if s.readOnly {
+		return nil
+	}
+	defer s.marking.Wait()
+	return s.committer.stop()
 }
 
 // close waits for queued writes. A failed store is left as it is: pebble may
@@ -162,7 +210,10 @@ func (s *store) read(use func(view) error) (err error) {
 	if err := s.await(s.inFlight()); err != nil {
 		return err
 	}
-	return use(view{reader{snapshot}})
+	if err = use(view{reader{snapshot}}); pebble.IsCorruptionError(err) {
+		return errNoWrites // the server's last line names the damage
+	}
+	return err
 }
 
 // A diskLevel says which writes there is room for. pebble cannot go on after
@@ -236,11 +287,17 @@ func (l pebbleLogger) Fatalf(format string, args ...any) {
 // backgroundError hears of a failed flush or compaction, which pebble tries
 // again without end. Opening waits for one, so there it must be the last word.
 func (s *store) backgroundError(err error) {
-	if !s.hasStarted() {
+	if pebble.IsCorruptionError(err) {
+		s.metDamage(err)
+	} else if !s.hasStarted() {
 		s.fail(err)
 	} else if now := time.Now().Unix(); s.errorLoggedAt.Swap(now) != now {
 		s.log.Error("store error", "error", err)
 	}
+}
+
+func (s *store) dataCorruption(info pebble.DataCorruptionInfo) {
+	s.metDamage(fmt.Errorf("%s: %w", info.Path, info.Details))
 }
 
 func firstError(first, second error) error {

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
+)
+
+var errDamagedStore = errors.New("the store is damaged; restore a backup into an empty DATA_DIR")
+
+// asDamage blames the store for a failed read, unless the cause is outside
+// it, such as a permission. It keeps to one line, which pebble's errors do not.
+func asDamage(err error) error {
+	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	if err == nil || fromSystem && errno != syscall.ENOENT ||
+		slices.ContainsFunc(notDamage, func(other error) bool { return errors.Is(err, other) }) {
+		return err
+	}
+	cause, _, _ := strings.Cut(err.Error(), "\n")
+	return fmt.Errorf("%w (%s)", errDamagedStore, cause)
+}
+
+var notDamage = []error{errDamagedStore, errStoreInUse, errNewerFormat, context.Canceled}
+
+// inspect returns the mark of a store that may be opened for writing, and
+// makes the directory of a new one. A writable open deletes the files that
+// pebble has lost track of, so a read-only one goes first.
+func (o storeOptions) inspect() (mark, error) {
+	m, marked, err := o.readMark()
+	if err != nil {
+		return m, asDamage(err)
+	}
+	if m.last == 0 && (marked || !o.showsStore()) {
+		// The mark comes first, so that a first start that is cut short is not taken for a lost store.
+		if !marked {
+			err = o.writeMark(m)
+		}
+		if err = firstError(err, o.fs.MkdirAll(o.dir, 0o700)); err != nil {
+			return m, err
+		}
+		if found, err := pebble.Peek(o.dir, o.fs); err != nil || !found.Exists {
+			return m, err
+		}
+	}
+	o.readOnly = true
+	s, err := openStore(o)
+	if err != nil {
+		return m, err
+	}
+	if m.suspect {
+		m.suspect, err = false, s.checkTables(context.Background()) // it passes if the disk only misread
+	}
+	return m, firstError(err, s.close())
+}
+
+// showsStore looks for traces of a store that has no mark.
+func (o storeOptions) showsStore() bool {
+	_, err := o.fs.Stat(o.dir)
+	return !errors.Is(err, fs.ErrNotExist) || o.hasGeneratedKey()
+}
+
+// meterd generates keys only once it has a store, but an operator may bring others beforehand.
+var generatedKey = regexp.MustCompile(`^[A-Z2-7]{26}\n`)
+
+func (o storeOptions) hasGeneratedKey() bool {
+	return slices.ContainsFunc([]string{adminKeyFile, machineKeyFile}, func(name string) bool {
+		text, _ := o.readBeside(name) // a key that cannot be read shows nothing
+		return generatedKey.Match(text)
+	})
+}
+
+// openChecked opens the store read-only, and requires all that its mark
+// promises. It reads the logs, and of the tables only a few blocks.
+func (s *store) openChecked() error {
+	m, _, err := s.readMark()
+	if err != nil {
+		return err
+	}
+	if found, err := pebble.Peek(s.dir, s.fs); err != nil || !found.Exists {
+		return firstError(err, fmt.Errorf("%s is empty or has lost its marker.manifest file", s.dir))
+	}
+	if err := s.openPebble(); err != nil {
+		return err
+	}
+	if err := s.checkFormat(); err != nil {
+		return err
+	}
+	last, err := lastLink(s.db, false)
+	flushed, flushedErr := lastLink(s.db, true)
+	switch err = firstError(err, flushedErr); {
+	case err != nil:
+		return err
+	case last.number < m.last:
+		return fmt.Errorf("it ends at write %d, and had reached %d", last.number, m.last)
+	case m.last > 0 && last.storeID != m.storeID:
+		return fmt.Errorf("it is not the store that %s describes", s.beside(markFile))
+	case flushed.number < m.flushed:
+		return errors.New("its MANIFEST has lost tables")
+	case m.last == 0:
+		return s.checkBeginning()
+	}
+	return nil
+}
+
+// checkBeginning is for a store with no mark. Its format is its first record,
+// so no other can be there without it.
+func (s *store) checkBeginning() error {
+	if version, err := s.metaNumber(metaFormat); err != nil || version != 0 {
+		return err
+	}
+	lost := errors.New("its first writes are missing")
+	if err := s.scan(key{0}, key{tableLinks}, func(key, []byte) error { return lost }); err != nil {
+		return err
+	}
+	// Only a first start that was cut short leaves no record, and such a start leaves no key.
+	if s.hasGeneratedKey() {
+		return lost
+	}
+	return nil
+}
+
+// checkTables reads every block of every table against its checksum.
+func (s *store) checkTables(ctx context.Context) error {
+	levels, err := s.db.SSTables()
+	if err != nil {
+		return err
+	}
+	options := s.pebbleOptions()
+	options.EnsureDefaults()
+	for _, table := range slices.Concat(levels...) {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		path := s.fs.PathJoin(s.dir, table.BackingSSTNum.String()+".sst")
+		if err := s.checkTable(ctx, path, options.MakeReaderOptions()); err != nil {
+			return asDamage(fmt.Errorf("%s: %w", path, err))
+		}
+	}
+	return nil
+}
+
+func (s *store) checkTable(ctx context.Context, path string, options sstable.ReaderOptions) error {
+	file, err := s.fs.Open(path)
+	if err != nil {
+		return err
+	}
+	readable, err := sstable.NewSimpleReadable(file)
+	if err != nil {
+		return firstError(err, file.Close())
+	}
+	table, err := sstable.NewReader(ctx, readable, options)
+	if err != nil {
+		return firstError(err, readable.Close())
+	}
+	return firstError(table.ValidateBlockChecksums(), table.Close())
+}
+
+// metDamage stops a store in which a read or a compaction met a damaged table,
+// before that read returns. The mark keeps a restart from serving again.
+func (s *store) metDamage(cause error) {
+	if s.readOnly {
+		return // the read's own error says it
+	}
+	// If the disk refuses the mark, the next run stops when it meets the same table.
+	_ = s.changeMark(func(m *mark) { m.suspect = true })
+	s.fail(asDamage(cause))
+}

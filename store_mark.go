@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const markInterval = time.Second
+
+// A mark says, from outside the store, how far its chain of links got. It may
+// be behind the store, and is never ahead. The zero mark precedes a new store.
+type mark struct {
+	storeID uint64
+	flushed uint64 // the tables alone reach this link
+	last    uint64 // the tables and logs reach this link
+	suspect bool   // a read met damage, so the next start checks every table
+}
+
+const markLayout = "meterd store %x flushed %d last %d suspect %t\n"
+
+func (m mark) encode() []byte {
+	line := fmt.Appendf(nil, markLayout, m.storeID, m.flushed, m.last, m.suspect)
+	return fmt.Appendf(line, "crc32 %08x\n", crc32.ChecksumIEEE(line))
+}
+
+// beside returns the path of a file in DATA_DIR.
+func (o storeOptions) beside(name string) string { return o.fs.PathJoin(o.fs.PathDir(o.dir), name) }
+
+// readBeside returns the start of a small file in DATA_DIR.
+func (o storeOptions) readBeside(name string) ([]byte, error) {
+	file, err := o.fs.Open(o.beside(name))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(file, 256))
+}
+
+func (o storeOptions) readMark() (m mark, found bool, err error) {
+	text, err := o.readBeside(markFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, false, nil
+	} else if err != nil {
+		return m, false, err
+	}
+	_, err = fmt.Sscanf(string(text), markLayout, &m.storeID, &m.flushed, &m.last, &m.suspect)
+	if err != nil || !bytes.Equal(text, m.encode()) {
+		return m, false, fmt.Errorf("%s fails its checksum", o.beside(markFile))
+	}
+	return m, true, nil
+}
+
+// writeMark leaves the old mark or the new one, whenever power is lost.
+func (o storeOptions) writeMark(m mark) error {
+	path := o.beside(markFile)
+	file, err := o.fs.Create(path+".partial", vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	if _, err = file.Write(m.encode()); err == nil {
+		err = file.Sync()
+	}
+	if err = firstError(err, file.Close()); err != nil {
+		return err
+	}
+	if err := o.fs.Rename(path+".partial", path); err != nil {
+		return err
+	}
+	return syncParent(o.fs, path)
+}
+
+// changeMark writes the mark, unless change leaves it as it was.
+func (s *store) changeMark(change func(*mark)) error {
+	s.markMu.Lock()
+	defer s.markMu.Unlock()
+	next := s.mark
+	if change(&next); next == s.mark {
+		return nil
+	}
+	err := s.writeMark(next)
+	if err == nil {
+		s.mark = next
+	}
+	return err
+}
+
+// anchor flushes a link to the tables, and marks it. That guards what came
+// before it with no links: a restore's records, or an older meterd's.
+func (s *store) anchor() error {
+	batch := s.db.NewBatch()
+	defer batch.Close()
+	if err := s.chain.commit(batch); err != nil {
+		return err
+	}
+	if err := s.db.Flush(); err != nil {
+		return err
+	}
+	last := s.chain.onDisk.Load()
+	return s.changeMark(func(m *mark) { m.storeID, m.flushed, m.last = s.chain.storeID, last, last })
+}
+
+// keepMark has the mark follow the commits, up to the last one.
+func (s *store) keepMark() {
+	for running, failing := true, false; running; {
+		select {
+		case <-time.After(markInterval):
+		case <-s.stopped:
+			running = false
+		}
+		// A mark that is behind refuses no whole store, so a full disk need not stop the server.
+		err := s.changeMark(func(m *mark) { m.last = s.chain.onDisk.Load() })
+		if err != nil && !failing {
+			s.log.Error("the store's mark of progress cannot be written", "error", err)
+		}
+		failing = err != nil
+	}
+}
