@@ -134,7 +134,7 @@ func (s *store) orFailure(call func() error) error {
 
 func (s *store) pebbleOptions() *pebble.Options {
 	options := &pebble.Options{
-		FS:                    orderedFS{s.fs},
+		FS:                    storeFS{s.fs},
 		ReadOnly:              s.readOnly,
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},

@@ -21,7 +21,7 @@ var afterLinks = key{tableLinks, 0xff}
 var errGap = errors.New("writes are missing from the middle of it")
 
 type link struct {
-	storeID uint64 // random, and never 0
+	storeID uint64 // random and never 0, but no secret
 	number  uint64
 }
 
@@ -52,7 +52,7 @@ type chain struct {
 
 func (c *chain) resume(last link) {
 	if c.storeID = last.storeID; last == (link{}) {
-		c.storeID = 1 + rand.Uint64N(1<<63) //nolint:gosec // it tells stores apart, and is no secret
+		c.storeID = 1 + rand.Uint64N(1<<63)
 	}
 	c.onDisk.Store(last.number)
 }

@@ -148,7 +148,7 @@ func (s *store) checkTables(ctx context.Context) error {
 }
 
 func (s *store) checkTable(ctx context.Context, path string, options sstable.ReaderOptions) error {
-	file, err := s.fs.Open(path)
+	file, err := storeFS{s.fs}.Open(path)
 	if err != nil {
 		return err
 	}

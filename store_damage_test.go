@@ -17,6 +17,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -187,6 +188,32 @@ func releasedSample(t *testing.T) image {
 	return imageOf(t, vfs.Default, "testdata/format-1").without("/data/backup").without("/data/ids.json")
 }
 
+// rigWithThreeLogs holds flushes back, so that each log has writes that are nowhere else.
+func rigWithThreeLogs(t *testing.T) *rig {
+	t.Helper()
+	r := prepareRig(t)
+	var flushes sync.RWMutex
+	r.wrapDisk = func(disk vfs.FS) vfs.FS {
+		return errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+			if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+				flushes.RLock()
+				defer flushes.RUnlock()
+			}
+			return nil
+		}))
+	}
+	r.open()
+	flushes.Lock()
+	t.Cleanup(flushes.Unlock)
+	for range 2 {
+		r.recordSome(30)
+		_, err := r.store.db.AsyncFlush()
+		must(t, err)
+	}
+	r.recordSome(30)
+	return r
+}
+
 func TestEveryFileDamagedInTurn(t *testing.T) {
 	for name, build := range map[string]func(t *testing.T) (*rig, func(*testing.T) image){
 		"new": func(t *testing.T) (*rig, func(*testing.T) image) {
@@ -219,26 +246,7 @@ func TestEveryFileDamagedInTurn(t *testing.T) {
 			return r, r.crashed
 		},
 		"crashed with several logs": func(t *testing.T) (*rig, func(*testing.T) image) {
-			r := prepareRig(t)
-			var flushes sync.RWMutex
-			r.wrapDisk = func(disk vfs.FS) vfs.FS {
-				return errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
-					if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
-						flushes.RLock()
-						defer flushes.RUnlock()
-					}
-					return nil
-				}))
-			}
-			r.open()
-			flushes.Lock()
-			t.Cleanup(flushes.Unlock)
-			for range 2 {
-				r.recordSome(30)
-				_, err := r.store.db.AsyncFlush()
-				must(t, err)
-			}
-			r.recordSome(30)
+			r := rigWithThreeLogs(t)
 			return r, r.crashed
 		},
 	} {
@@ -266,6 +274,36 @@ func TestEveryFileDamagedInTurn(t *testing.T) {
 			}
 			files.without("/data/store/").refusedAtStart(t, "store/ removed")
 		})
+	}
+}
+
+func TestMissingMiddleLogShowsWithNoMark(t *testing.T) {
+	files := imageOf(t, rigWithThreeLogs(t).disk, "/data").without("/data/" + markFile)
+	logs := slices.DeleteFunc(slices.Sorted(maps.Keys(files)), func(path string) bool { return !strings.HasSuffix(path, ".log") })
+	files.without(logs[len(logs)-2]).refusedAtStart(t, "no middle log")
+}
+
+func TestUnreadableTableIsDamage(t *testing.T) {
+	used := newRig(t)
+	used.recordSome(200)
+	must(t, used.store.reclaim(t.Context(), key{0}, afterLinks))
+	files := used.stopped(t)
+	for _, cause := range []error{io.EOF, syscall.EIO} {
+		r := files.rig(t)
+		var broken atomic.Bool
+		r.wrapDisk = func(disk vfs.FS) vfs.FS {
+			return errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+				if broken.Load() && op.Kind == errorfs.OpFileReadAt {
+					return cause
+				}
+				return nil
+			}))
+		}
+		r.open()
+		broken.Store(true)
+		r.admin().get("/usage/1/events").want(503)
+		broken.Store(false)
+		wantRefusal(t, cause.Error(), r.store.stop())
 	}
 }
 
@@ -315,6 +353,10 @@ func TestStartSurvivesPowerLossAtEveryStep(t *testing.T) {
 				defer mu.Unlock()
 				if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
 					left = append(left, r.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(3), RNG: random}))
+				}
+				// Which directory entries survive is chance, so the step that depends on it gets more tries.
+				for i := 0; i < 12 && op.Kind == errorfs.OpRemove && strings.Contains(op.Path, "marker.manifest"); i++ {
+					left = append(left, r.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
 				}
 				return nil
 			}))
