@@ -14,11 +14,12 @@ import (
 // A call is one request and its reply. Calls are pooled for their buffers.
 type call struct {
 	http.ResponseWriter
-	r     *http.Request
-	conn  *connection
-	began time.Time
-	id    string
-	route *routeStats
+	server *server
+	r      *http.Request
+	conn   *connection
+	began  time.Time
+	id     string
+	route  *routeStats
 
 	role     role
 	actor    actor  // set for the admin
@@ -26,6 +27,7 @@ type call struct {
 	query    url.Values
 	body     field
 	bodyRead bool
+	endTurn  func() // set while the call has a turn
 	usage    usage
 
 	outcome outcome
@@ -67,7 +69,7 @@ func requestID(offered string, now time.Time) string {
 
 func (c *call) end() {
 	c.outcome.reset()
-	kept := call{outcome: c.outcome}
+	kept := call{server: c.server, outcome: c.outcome}
 	if cap(c.out) <= pooledBytes && cap(c.buffer) <= pooledBytes {
 		kept.out, kept.buffer = c.out[:0], c.buffer[:0]
 	}
@@ -79,6 +81,7 @@ func (c *call) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 func (c *call) WriteHeader(status int) {
 	c.status = status
+	c.yieldTurn()
 	if !c.bodyRead {
 		skipBody(c.ResponseWriter, c.r)
 	}
@@ -86,6 +89,14 @@ func (c *call) WriteHeader(status int) {
 		c.conn.move(connectionIdle) // A stop does not wait for a customer to read.
 	}
 	c.ResponseWriter.WriteHeader(status)
+}
+
+// yieldTurn comes when the reply is ready, so that a slow reader keeps nobody waiting.
+func (c *call) yieldTurn() {
+	if c.endTurn != nil {
+		c.endTurn()
+		c.endTurn = nil
+	}
 }
 
 // header returns the first line of a request header, given by its canonical name.
@@ -145,15 +156,6 @@ func describeParameters(known []string) string {
 	return "the query parameters " + strings.Join(known, ", ")
 }
 
-func (c *call) readBody(most int, budget *bodyBudget) (err error) {
-	if c.buffer, err = readBody(c.r, c.buffer, most, budget); err != nil {
-		return err
-	}
-	c.bodyRead = true
-	c.body, err = parseJSON(c.buffer)
-	return err
-}
-
 // pageSize reads the limit parameter.
 func (c *call) pageSize() (int, error) {
 	text := c.query.Get("limit")
@@ -188,6 +190,18 @@ func (c *call) send(status int, contentType string, body []byte) {
 	if c.r.Method == http.MethodGet {
 		// A shared cache does not know that the key headers make a reply private.
 		c.setHeader("Cache-Control", "no-store")
+	}
+	c.body = field{}
+	// A reply that acknowledges no write may be dropped if it is not taken.
+	if len(body) > smallReplyBytes && (c.r.Method == http.MethodGet || status >= http.StatusBadRequest) {
+		if status >= http.StatusBadRequest {
+			c.conn.move(connectionIdle)
+		} else if c.role == roleOperator {
+			c.conn.move(connectionOwed)
+		}
+		unread := &c.server.unreadReplies[c.role]
+		unread.hold(c.conn, int64(cap(body)))
+		defer unread.release(c.conn)
 	}
 	c.WriteHeader(status)
 	_, _ = c.Write(body) // a client that has gone cannot be told

@@ -52,7 +52,7 @@ func (c *connection) cut(most int32) bool {
 	if !c.condemn(most) {
 		return false
 	}
-	_ = c.Close() // its own goroutine hears of any error
+	go c.Close() //nolint:errcheck // Close waits for the connection's own goroutine, which hears of any error.
 	return true
 }
 
@@ -62,24 +62,53 @@ func (c *connection) recognise(who role) {
 		return
 	}
 	c.move(connectionOwed)
-	if c.requestBytes.Load() <= ordinaryRequestBytes && who == roleKeyHolder {
-		c.table.requests.release(c)
-	} else if who == roleOperator {
+	if who == roleOperator {
 		c.served.Store(true)
-		if !c.trusted.Swap(true) {
-			c.table.requests.release(c)
-		}
+		c.trusted.Store(true)
+	}
+	if sent := c.requestBytes.Load(); sent != 0 && (who == roleOperator || sent <= ordinaryRequestBytes) {
+		c.requestBytes.Store(0)
+		c.table.requests.release(c)
 	}
 }
 
-// Read counts what a stranger sends, since net/http parses headers into many times their size.
+// Read counts what an untrusted client sends, since net/http parses headers into many times their size.
 func (c *connection) Read(p []byte) (int, error) {
+	if c.trusted.Load() {
+		return c.Conn.Read(p)
+	}
+	if sent := c.requestBytes.Load(); sent > ordinaryRequestBytes {
+		c.table.requests.hold(c, sent)
+		runtime.Gosched() // Long headers are slow to parse, so others go first.
+	}
+	if err := c.mayWait(); err != nil {
+		return 0, err
+	}
 	n, err := c.Conn.Read(p)
-	if n > 0 && !c.trusted.Load() {
+	if n > 0 {
 		c.lastRead.Store(int64(n))
-		c.table.requests.hold(c, c.requestBytes.Add(int64(n)))
+		c.requestBytes.Add(int64(n))
 	}
 	return n, err
+}
+
+func (c *connection) Write(p []byte) (int, error) {
+	if err := c.mayWait(); err != nil {
+		return 0, err
+	}
+	return c.Conn.Write(p)
+}
+
+// mayWait charges a request to the pool only before it can block, so one that arrives whole is never closed for room.
+func (c *connection) mayWait() error {
+	if c == nil {
+		return nil
+	}
+	c.table.requests.hold(c, c.requestBytes.Load())
+	if c.state.Load() == connectionCut {
+		return &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
+	}
+	return nil
 }
 
 // CloseWrite lets a refusal reach a client that is still sending its body.
@@ -179,7 +208,6 @@ func (t *connectionTable) stateChanged(conn net.Conn, state http.ConnState) {
 		// The latest read may have brought the start of the next request.
 		c.requestBytes.Store(c.lastRead.Load())
 		t.requests.release(c)
-		t.requests.hold(c, c.lastRead.Load())
 		runtime.Gosched() // Pipelined requests would otherwise keep the processor for a whole time slice.
 	}
 }

@@ -35,37 +35,43 @@ func (b *bodyBudget) release() {
 	}
 }
 
-// readBody appends a request's body to buffer. The cap holds both as it is sent and as it is unpacked.
-func readBody(r *http.Request, buffer []byte, most int, budget *bodyBudget) ([]byte, error) {
+// A rawBody is a request's body as it was sent.
+type rawBody struct {
+	bytes  []byte
+	packed bool
+}
+
+// readBody appends a request's body to buffer. It unpacks nothing, so that a slow sender holds no decompressor.
+func readBody(r *http.Request, buffer []byte, most int, budget *bodyBudget) (raw rawBody, err error) {
 	encoding := strings.ToLower(strings.Join(r.Header["Content-Encoding"], ","))
 	packed := encoding == "gzip" || encoding == "x-gzip"
 	if !packed && encoding != "" && encoding != "identity" {
-		return nil, errBadEncoding
+		return raw, errBadEncoding
 	}
 	if r.ContentLength > int64(most) {
-		return nil, bodyTooLarge(most)
+		return raw, bodyTooLarge(most)
 	}
 	body, err := readUpTo(r.Body, buffer, most, budget)
 	if _, refused := errors.AsType[*fault](err); refused {
-		return nil, err
+		return raw, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
-		return nil, &fault{code: codeBodyTimeout, detail: fmt.Sprintf("the request must arrive within %v", bodyTimeout)}
+		return raw, &fault{code: codeBodyTimeout, detail: fmt.Sprintf("the request must arrive within %v", bodyTimeout)}
 	} else if err != nil {
-		return nil, &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
+		return raw, &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
 	}
 	_ = r.Body.Close() // or net/http reads it once more before it replies
-	if packed {
-		// The whole stream comes first, so that a slow sender holds no decompressor.
-		return unpack(body, most, budget)
-	}
-	if bytes.HasPrefix(body, []byte("\x1f\x8b")) {
-		return nil, &fault{code: codeBadJSON, detail: "the body looks like gzip; send it with Content-Encoding: gzip"}
-	}
-	return body, nil
+	return rawBody{body, packed}, nil
 }
 
-func unpack(packed []byte, most int, budget *bodyBudget) (body []byte, err error) {
-	stream, err := gzip.NewReader(bytes.NewReader(packed))
+// unpack holds the body to the same cap as it was sent under.
+func (raw rawBody) unpack(most int, budget *bodyBudget) (body []byte, err error) {
+	if !raw.packed {
+		if bytes.HasPrefix(raw.bytes, []byte("\x1f\x8b")) {
+			return nil, &fault{code: codeBadJSON, detail: "the body looks like gzip; send it with Content-Encoding: gzip"}
+		}
+		return raw.bytes, nil
+	}
+	stream, err := gzip.NewReader(bytes.NewReader(raw.bytes))
 	if err == nil {
 		body, err = readUpTo(stream, nil, most, budget)
 	}

@@ -42,18 +42,3 @@ func TestUnreadableEncodingIsNamed(t *testing.T) {
 		contains(t, r.machine().send("POST", "/usage", packed).want(400).field("detail"), "Content-Encoding: gzip")
 	})
 }
-
-func TestV34_GzipCannotOutgrowTheCap(t *testing.T) {
-	r := newRig(t)
-	machine := r.machine().with("Content-Encoding", "gzip")
-	batch := func(size int) string {
-		text := `{"events":[` + usageBody("7", "a") + `]}`
-		return gzipped(t, text+strings.Repeat(" ", size-len(text)))
-	}
-	r.unchanged(func() {
-		machine.send("POST", "/usage/batch", batch(maxBatchBytes+1)).want(413)
-		machine.send("POST", "/usage/batch", strings.Repeat(batch(maxBatchBytes), 500)).want(413)
-		machine.send("POST", "/usage", batch(maxBodyBytes+1)).want(413)
-	})
-	machine.send("POST", "/usage/batch", batch(maxBatchBytes)).want(200, `"recorded":1`)
-}

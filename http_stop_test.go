@@ -86,32 +86,6 @@ func rawPost(path, body string) string {
 	return rawRequest("POST "+path, "X-Machine-Key: "+testMachineKey, fmt.Sprint("Content-Length: ", len(body))) + body
 }
 
-func TestV33_NoStrangerOrCustomerHoldsUpAStop(t *testing.T) {
-	for _, secure := range []bool{false, true} {
-		whileRunning(t, secure, func(t *testing.T, r *running) {
-			secret, _ := r.newKey("7")
-			fillEndpoints(r.rig, "7", "e", maxDayEndpoints)
-			key := "X-Api-Key: " + secret
-			openings := []string{
-				"", "GET /me HT", rawRequest("GET /openapi.json"), rawRequest("GET /metrics"),
-				rawRequest("POST /usage", "Content-Length: 100") + "{", rawRequest("GET /healthz", "Content-Length: 100000") + "{",
-				rawRequest("POST /usage", "Transfer-Encoding: chunked") + "5\r\n{",
-				rawRequest("GET /me", key), rawRequest("GET /me", key, "Content-Length: 100000"), rawRequest("GET /usage/7/events?limit=1000", key),
-			}
-			for _, opening := range openings {
-				r.internal.open(opening)
-				if !secure {
-					r.api.open(opening)
-				}
-			}
-			r.api.open("\x16\x03\x01") // the start of a TLS handshake
-			if took := r.stop(); took > 500*time.Millisecond {
-				t.Fatalf("the stop took %v", took)
-			}
-		})
-	}
-}
-
 func TestStopAnswersRequestsThatWereOnTheirWay(t *testing.T) {
 	whileRunning(t, false, func(t *testing.T, r *running) {
 		request := rawPost("/usage", usageBody("7", "a"))

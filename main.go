@@ -101,6 +101,7 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	a.log.Info("stopping")
 	a.server.draining.Store(true)
 	stopChores()
+	time.AfterFunc(stopGrace/3, a.server.shares.close) // Customers' queues must not hold up the stop.
 	drained := apiService.stop(stopGrace, patience)
 	if internal != nil { // It goes last, so that /readyz tells of the stop.
 		drained = internalService.stop(stopGrace/10, time.Second) && drained

@@ -25,20 +25,28 @@ type breakdown struct {
 	days      []dayTotal      // those with usage
 }
 
+// A breakdown that finds more endpoints than this may take much memory, so it goes on only with a slot.
+const wideBreakdown = 4 * maxDayEndpoints
+
 func (m *meter) breakdown(ctx context.Context, user userID, days span) (b breakdown, err error) {
-	if days.from != days.to {
-		select {
-		case m.rangeSlots <- struct{}{}:
-			defer func() { <-m.rangeSlots }()
-		case <-ctx.Done():
-			return b, ctx.Err()
+	hasSlot := false
+	defer func() {
+		if hasSlot {
+			<-m.rangeSlots
 		}
-	}
+	}()
 	err = m.store.read(func(v view) error {
 		places := map[endpoint]int{}
 		err := v.user(user, func(rows userRows) error {
 			return rows.counters(days, func(d day, c counter) error {
 				b.addCounter(d, c, places)
+				if !hasSlot && len(places) > wideBreakdown {
+					select {
+					case m.rangeSlots <- struct{}{}:
+						hasSlot = true
+					case <-ctx.Done():
+					}
+				}
 				return ctx.Err()
 			})
 		})

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"strconv"
@@ -11,7 +12,7 @@ import (
 )
 
 // A server is the HTTP API. Every request takes one path through it: request
-// id, address limit, route, access rule, query and body, handler, metrics and log.
+// id, address limit, route, access rule, query and body, turn, handler, metrics and log.
 type server struct {
 	*config
 	meter        *meter
@@ -28,6 +29,11 @@ type server struct {
 	calls          sync.Pool
 	bufferedBodies atomic.Int64
 	streams        chan struct{}
+	shares         *shareTable
+	reports        turnstile // for all but key holders
+	files          turnstile
+	batches        turnstile
+	unreadReplies  [roleOperator + 1]memoryPool
 	draining       atomic.Bool
 }
 
@@ -40,8 +46,15 @@ func newServer(cfg *config, m *meter, log *slog.Logger) *server {
 		metrics:      newMetrics(),
 		mux:          http.NewServeMux(),
 		streams:      make(chan struct{}, maxStreams),
+		shares:       newShareTable(),
+		reports:      make(turnstile, operatorTurns),
+		files:        make(turnstile, fileTurns),
+		batches:      make(turnstile, batchTurns),
 	}
-	s.calls.New = func() any { return new(call) }
+	for who := range s.unreadReplies {
+		s.unreadReplies[who].capacity = maxUnreadReplies
+	}
+	s.calls.New = func() any { return &call{server: s} }
 	for _, r := range apiRoutes() {
 		s.register(r)
 	}
@@ -70,7 +83,7 @@ func (s *server) register(r route) {
 
 var errConnectionShed = &fault{code: codeOverloaded, detail: "the connection was closed; nothing was stored, so try again"}
 
-func (s *server) serveRoute(c *call, r *route, parameters []string) error {
+func (s *server) serveRoute(c *call, r *route, parameters []string) (err error) {
 	if err := r.access(s, c); err != nil {
 		return err
 	}
@@ -81,15 +94,72 @@ func (s *server) serveRoute(c *call, r *route, parameters []string) error {
 			return err
 		}
 	}
+	if c.role == roleKeyHolder {
+		return s.serveKeyHolder(c, r)
+	}
 	if r.maxBody != noBody {
 		budget := bodyBudget{shared: &s.bufferedBodies}
 		defer budget.release()
-		if err := c.readBody(r.maxBody, &budget); err != nil {
-			return err
-		}
+		err = s.takeBody(c, r, &budget)
+	} else if r.work == reportWork {
+		c.endTurn, err = s.reports.takeTurn(c.r.Context())
+	} else if r.work == fileWork {
+		err = s.takeFileTurn(c)
+	}
+	if err != nil {
+		return err
 	}
 	if c.role == roleOperator && !c.conn.move(connectionPinned) {
 		return errConnectionShed
+	}
+	return r.handle(s, c)
+}
+
+// takeBody reads and parses the body. A batch waits for its turn in between, so a slow sender takes none.
+func (s *server) takeBody(c *call, r *route, budget *bodyBudget) error {
+	raw, err := readBody(c.r, c.buffer, r.maxBody, budget)
+	if err != nil {
+		return err
+	}
+	if c.bodyRead = true; cap(raw.bytes) <= pooledBytes {
+		c.buffer = raw.bytes
+	}
+	if r.work == batchWork {
+		c.endTurn = s.batches.takeBriefTurn(batchTurnTime)
+	}
+	text, err := raw.unpack(r.maxBody, budget)
+	if err == nil {
+		c.body, err = parseJSON(text)
+	}
+	return err
+}
+
+// takeFileTurn makes no copy of a file for a connection that has been closed meanwhile.
+func (s *server) takeFileTurn(c *call) (err error) {
+	if c.conn.mayWait() == nil {
+		c.endTurn, err = s.files.takeTurn(c.r.Context())
+	}
+	if c.conn.mayWait() != nil {
+		return errClientGone
+	}
+	return err
+}
+
+// serveKeyHolder runs a customer's read within that customer's share.
+func (s *server) serveKeyHolder(c *call, r *route) error {
+	share, err := s.shares.enter(c.user, r.work == reportWork)
+	if err == nil {
+		defer s.shares.leave(share, r.work == reportWork)
+		if r.work == reportWork {
+			c.endTurn, err = s.shares.takeTurn(c.r.Context(), share)
+		}
+	}
+	if refusal, over := errors.AsType[overShare](err); over {
+		c.setHeader("Retry-After", strconv.FormatInt(secondsUntil(refusal.wait), 10))
+		c.setHeader("Connection", "close") // which also drops what was pipelined
+	}
+	if err != nil {
+		return err
 	}
 	return r.handle(s, c)
 }
@@ -112,6 +182,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *server) finish(c *call) {
+	c.yieldTurn()
 	elapsed := s.meter.clock().Sub(c.began)
 	c.route.observe(c.status, elapsed)
 	if s.isLogged(c) {

@@ -42,8 +42,9 @@ func TestClientThatReadsNoReplyIsCutOff(t *testing.T) {
 
 func TestReportStopsWhenItsClientHangsUp(t *testing.T) {
 	inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
-		r.meter.rangeSlots <- struct{}{}
-		defer func() { <-r.meter.rangeSlots }()
+		for range operatorTurns {
+			r.server.reports <- struct{}{}
+		}
 		conn := dial()
 		_, err := io.WriteString(conn, rawGet("/usage/7/breakdown?from=2027-03-01&to=2027-03-10"))
 		must(t, err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -497,4 +499,99 @@ func TestV30_ReplayedKeyCannotCoverOtherWork(t *testing.T) {
 		}
 		r.consume("7", "cheap", keyed("k")).want(200, `"duplicate":true,"used":1`)
 	})
+}
+
+func TestV31_OneCustomerTakesOnlyAShare(t *testing.T) {
+	inBubble(t, []string{"DEFAULT_DAILY_LIMIT=unlimited"}, func(t *testing.T, r *rig, dial func() net.Conn) {
+		fillEndpoints(r, "7", "e", maxDayEndpoints)
+		first, _ := r.newKey("7")
+		second, _ := r.newKey("7")
+		other := r.holderOf("8")
+		var unread []net.Conn
+		r.unchanged(func() {
+			for range maxHolderReports {
+				unread = append(unread, sent(t, dial(), rawRequest("GET /usage/7/events?limit=1000", "X-Api-Key: "+first)))
+			}
+			holder := r.stranger().with("X-Api-Key", second)
+			holder.get("/usage/7/breakdown").want(429, `"code":"over_share"`).wantHeader("Retry-After", "1")
+			holder.get("/me").want(200)
+			for _, reader := range []caller{r.admin(), r.machine()} {
+				reader.get("/usage/7/breakdown").want(200)
+			}
+			other.get("/usage/8/breakdown").want(200)
+		})
+		r.gate("/gate", first, "/a").want(200)
+		equal(t, "a reply that was left waiting", readStatus(t, bufio.NewReader(unread[0])), http.StatusOK)
+		synctest.Wait()
+		r.stranger().with("X-Api-Key", second).get("/usage/7/breakdown").want(200)
+	})
+}
+
+func TestV32_SlowClientsHoldBoundedMemory(t *testing.T) {
+	spec, err := assets.ReadFile("openapi.json")
+	must(t, err)
+	longHeaders := "GET /me HTTP/1.1\r\nX: " + strings.Repeat("a", 30_000)
+	junk := rawPost("/usage/batch", `{"events":[`+strings.Repeat("1,", maxBatchEvents-1)+`1]}`)
+	for request, most := range map[string]int64{
+		longHeaders:                     maxStrangerBytes / 30_000,
+		rawRequest("GET /openapi.json"): maxUnreadReplies / int64(len(spec)),
+		junk:                            maxUnreadReplies / (70 * maxBatchEvents),
+	} {
+		inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
+			regular := dial()
+			equal(t, "status", exchange(t, regular, rawGet("/quotas/7")), http.StatusOK)
+			r.unchanged(func() {
+				for range most + 10 {
+					sent(t, dial(), request)
+				}
+			})
+			if open := r.connections.size() - 1; open > most || open < most/2 {
+				t.Fatalf("%d connections are open after %.20q, want up to %d", open, request, most)
+			}
+			equal(t, "the regular's status", exchange(t, regular, rawGet("/quotas/7")), http.StatusOK)
+			equal(t, "a newcomer's status", exchange(t, dial(), rawRequest("GET /openapi.json")), http.StatusOK)
+			equal(t, "a batch's status", exchange(t, dial(), rawPost("/usage/batch", `{"events":[]}`)), http.StatusOK)
+		})
+	}
+}
+
+func TestV33_NoStrangerOrCustomerHoldsUpAStop(t *testing.T) {
+	for _, secure := range []bool{false, true} {
+		whileRunning(t, secure, func(t *testing.T, r *running) {
+			secret, _ := r.newKey("7")
+			fillEndpoints(r.rig, "7", "e", maxDayEndpoints)
+			key := "X-Api-Key: " + secret
+			openings := []string{
+				"", "GET /me HT", rawRequest("GET /openapi.json"), rawRequest("GET /metrics"),
+				rawRequest("POST /usage", "Content-Length: 100") + "{", rawRequest("GET /healthz", "Content-Length: 100000") + "{",
+				rawRequest("POST /usage", "Transfer-Encoding: chunked") + "5\r\n{",
+				rawRequest("GET /me", key), rawRequest("GET /me", key, "Content-Length: 100000"), rawRequest("GET /usage/7/events?limit=1000", key),
+			}
+			for _, opening := range openings {
+				r.internal.open(opening)
+				if !secure {
+					r.api.open(opening)
+				}
+			}
+			r.api.open("\x16\x03\x01") // the start of a TLS handshake
+			if took := r.stop(); took > 500*time.Millisecond {
+				t.Fatalf("the stop took %v", took)
+			}
+		})
+	}
+}
+
+func TestV34_GzipCannotOutgrowTheCap(t *testing.T) {
+	r := newRig(t)
+	machine := r.machine().with("Content-Encoding", "gzip")
+	batch := func(size int) string {
+		text := `{"events":[` + usageBody("7", "a") + `]}`
+		return gzipped(t, text+strings.Repeat(" ", size-len(text)))
+	}
+	r.unchanged(func() {
+		machine.send("POST", "/usage/batch", batch(maxBatchBytes+1)).want(413)
+		machine.send("POST", "/usage/batch", strings.Repeat(batch(maxBatchBytes), 500)).want(413)
+		machine.send("POST", "/usage", batch(maxBodyBytes+1)).want(413)
+	})
+	machine.send("POST", "/usage/batch", batch(maxBatchBytes)).want(200, `"recorded":1`)
 }

@@ -1,0 +1,211 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A user's share, however many keys they hold.
+const (
+	maxHolderCalls   = 32 // at once, until the reply has been taken
+	maxHolderReports = 8  // of those calls
+	reportRest       = 4  // A report's time is owed back this many times over, at least.
+	maxReportDebt    = 10 * time.Second
+)
+
+// The bounds on the work that takes turns.
+const (
+	holderTurns   = 2 // reports of all key holders at once
+	operatorTurns = 4 // reports of the machine, the admin and trusted callers at once
+	fileTurns     = 8 // Each reply is a copy of its file.
+	batchTurns    = 8
+	batchTurnTime = 100 * time.Millisecond // A batch that takes longer is waiting for the disk.
+	maxTurnWait   = 2 * time.Second        // for a key holder
+	longQueue     = 256                    // Past it, a user may have only one report.
+)
+
+// An overShare refuses a key holder, and says when to come back.
+type overShare struct {
+	*fault
+	wait time.Duration
+}
+
+func (o overShare) Unwrap() error { return o.fault }
+
+func refuseShare(wait time.Duration, detail string) error {
+	return overShare{&fault{code: codeOverShare, detail: detail + "; try again after Retry-After"}, wait}
+}
+
+var (
+	errTooManyCalls   = refuseShare(time.Second, fmt.Sprintf("a user may have %d calls under way at once", maxHolderCalls))
+	errTooManyReports = refuseShare(time.Second, fmt.Sprintf("a user may have %d reports under way at once, and fewer when many wait", maxHolderReports))
+	errNoTurn         = refuseShare(time.Second, "too many reports are waiting")
+)
+
+// A shareTable divides calls and report time among key holders. The next turn
+// goes to the user who has had the least of late, so a light user skips the queue.
+type shareTable struct {
+	closed chan struct{} // Once it is, no report waits.
+
+	mu      sync.Mutex
+	users   map[userID]*share // those with a call under way or a debt, and some to be swept
+	sweepAt int
+	running int
+	waiting []*turn
+}
+
+type share struct {
+	calls, reports int
+	running        bool
+	paidAt         time.Time // when the time of past reports is paid off
+}
+
+type turn struct {
+	share   *share
+	granted chan struct{}
+}
+
+func newShareTable() *shareTable {
+	return &shareTable{closed: make(chan struct{}), users: map[userID]*share{}}
+}
+
+func (t *shareTable) close() { close(t.closed) }
+
+// enter admits one of a user's calls, which must end with leave.
+func (t *shareTable) enter(user userID, isReport bool) (*share, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.users[user]
+	if s == nil {
+		t.sweep()
+		s = new(share)
+		t.users[user] = s
+	}
+	if s.calls == maxHolderCalls {
+		return nil, errTooManyCalls
+	}
+	if isReport {
+		if s.reports == maxHolderReports || s.reports > 0 && len(t.waiting) >= longQueue {
+			return nil, errTooManyReports
+		}
+		if debt := time.Until(s.paidAt); debt > maxReportDebt {
+			return nil, refuseShare(debt-maxReportDebt, "this user's reports have had their share of time")
+		}
+		s.reports++
+	}
+	s.calls++
+	return s, nil
+}
+
+func (t *shareTable) leave(s *share, isReport bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s.calls--
+	if isReport {
+		s.reports--
+	}
+}
+
+// sweep keeps the table within about twice the users who have a call or a debt.
+func (t *shareTable) sweep() {
+	if len(t.users) >= t.sweepAt {
+		now := time.Now()
+		maps.DeleteFunc(t.users, func(_ userID, s *share) bool { return s.calls == 0 && s.paidAt.Before(now) })
+		t.sweepAt = 2*len(t.users) + 1024
+	}
+}
+
+// takeTurn waits until the user's report may run.
+func (t *shareTable) takeTurn(ctx context.Context, s *share) (end func(), err error) {
+	mine := &turn{share: s, granted: make(chan struct{})}
+	t.mu.Lock()
+	t.waiting = append(t.waiting, mine)
+	t.grant()
+	t.mu.Unlock()
+	select {
+	case <-mine.granted:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-t.closed:
+		err = errNoTurn
+	case <-time.After(maxTurnWait):
+		err = errNoTurn
+	}
+	if err != nil && t.withdraw(mine) {
+		return nil, err
+	}
+	began := time.Now()
+	return func() { t.endTurn(s, began) }, nil
+}
+
+// withdraw fails if the turn has been granted meanwhile.
+func (t *shareTable) withdraw(mine *turn) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	i := slices.Index(t.waiting, mine)
+	if i >= 0 {
+		t.waiting = slices.Delete(t.waiting, i, i+1)
+	}
+	return i >= 0
+}
+
+func (t *shareTable) endTurn(s *share, began time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if s.paidAt.Before(began) {
+		s.paidAt = began
+	}
+	// The more that wait, the dearer the time, so that a debt outlasts one round of the queue.
+	s.paidAt = s.paidAt.Add(time.Since(began) * time.Duration(reportRest+len(t.waiting)/maxHolderReports))
+	s.running = false
+	t.running--
+	t.grant()
+}
+
+// grant gives out the free turns, one to a user.
+func (t *shareTable) grant() {
+	for t.running < holderTurns {
+		next := -1
+		for i, waiter := range t.waiting {
+			if !waiter.share.running && (next < 0 || waiter.share.paidAt.Before(t.waiting[next].share.paidAt)) {
+				next = i
+			}
+		}
+		if next < 0 {
+			return
+		}
+		t.running++
+		t.waiting[next].share.running = true
+		close(t.waiting[next].granted)
+		t.waiting = slices.Delete(t.waiting, next, next+1)
+	}
+}
+
+// A turnstile lets so many through at once, in order of arrival.
+type turnstile chan struct{}
+
+func (t turnstile) takeTurn(ctx context.Context) (end func(), err error) {
+	select {
+	case t <- struct{}{}:
+		return func() { <-t }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// takeBriefTurn ends the turn after most, if the caller has not.
+func (t turnstile) takeBriefTurn(most time.Duration) (end func()) {
+	t <- struct{}{}
+	runtime.Gosched() // Turns would otherwise pass from one to the next ahead of all small calls.
+	lapse := time.AfterFunc(most, func() { <-t })
+	return func() {
+		if lapse.Stop() {
+			<-t
+		}
+	}
+}
