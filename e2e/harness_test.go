@@ -153,6 +153,7 @@ type meterd struct {
 	address, internalAddress string
 	dataDir                  string
 	env                      []string
+	socket                   *os.File // if set, it is handed to each start
 }
 
 // newMeterd prepares a server on an empty store. Settings are NAME=value, and override its own.
@@ -173,6 +174,17 @@ func startMeterd(t *testing.T, settings ...string) *meterd {
 	return m
 }
 
+// holdSocket opens the API's address and keeps it open between starts, as systemd does.
+func (m *meterd) holdSocket(t *testing.T) {
+	t.Helper()
+	listener, err := net.Listen("tcp", m.address)
+	must(t, err)
+	defer listener.Close()
+	m.socket, err = listener.(*net.TCPListener).File()
+	must(t, err)
+	t.Cleanup(func() { _ = m.socket.Close() })
+}
+
 // command prepares meterd with this server's settings.
 func (m *meterd) command(args ...string) *exec.Cmd {
 	cmd := exec.Command(binary, args...)
@@ -183,7 +195,12 @@ func (m *meterd) command(args ...string) *exec.Cmd {
 // start also restarts a stopped server, on the same store and addresses.
 func (m *meterd) start(t *testing.T) {
 	t.Helper()
-	m.process = startProcess(t, m.command(), m.address)
+	cmd := m.command()
+	if m.socket != nil {
+		cmd = exec.Command(program(t, "sh"), "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$0"`, binary)
+		cmd.Env, cmd.ExtraFiles = m.env, []*os.File{m.socket}
+	}
+	m.process = startProcess(t, cmd, m.address)
 	eventually(t, "meterd serves", func() bool { return strings.Contains(m.log(), `"msg":"serving"`) })
 }
 

@@ -39,19 +39,21 @@ func TestPackagingCrossCompiles(t *testing.T) {
 	}
 }
 
-func TestPackagingUnitIsValidAndHardened(t *testing.T) {
+func TestPackagingUnitsAreValidAndHardened(t *testing.T) {
 	analyze := program(t, "systemd-analyze")
-	text, err := os.ReadFile("../deploy/meterd.service")
-	must(t, err)
-	// verify wants the program to exist.
-	unit := filepath.Join(t.TempDir(), "meterd.service")
-	must(t, os.WriteFile(unit, []byte(strings.Replace(string(text), "=/usr/local/bin/meterd\n", "="+binary+"\n", 1)), 0o600))
-	must(t, os.Chmod(unit, 0o644))
-	if output := succeeds(t, exec.Command(analyze, "verify", unit)); strings.Contains(output, "meterd.service") {
-		t.Errorf("systemd-analyze verify warns:\n%s", output)
+	dir := t.TempDir()
+	// The service comes first, and alone, because the socket is optional.
+	for _, name := range []string{"meterd.service", "meterd.socket"} {
+		// verify wants the program to exist.
+		unit, text := filepath.Join(dir, name), strings.Replace(shippedFile(t, name), "=/usr/local/bin/meterd\n", "="+binary+"\n", 1)
+		must(t, os.WriteFile(unit, []byte(text), 0o600))
+		must(t, os.Chmod(unit, 0o644))
+		if output := succeeds(t, exec.Command(analyze, "verify", unit)); strings.Contains(output, "meterd.") {
+			t.Errorf("systemd-analyze verify warns:\n%s", output)
+		}
 	}
 	// The threshold is in tenths: an exposure of at most 2.0 out of 10.
-	succeeds(t, exec.Command(analyze, "security", "--offline=true", "--threshold=20", unit))
+	succeeds(t, exec.Command(analyze, "security", "--offline=true", "--threshold=20", filepath.Join(dir, "meterd.service")))
 }
 
 // A build context that lacks a tracked file or .git would lose its commit or be marked as modified.

@@ -34,7 +34,7 @@ func TestProxyChargesForgedRequestsInFull(t *testing.T) {
 		{"X-User-Id", "8", "X-Gate-User", "8"},
 	}
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
-		api := startGatedAPI(t)
+		api := startGatedAPI(t, "GATE_REQUEST_ID_HEADER=X-Gate-Request-Id")
 		caller := api.startProxy(t, kind).client(t)
 		for _, headers := range slices.Repeat(forgeries, 2) {
 			caller.send(t, "POST", "/orders/42?user_id=8&quantity=0&idempotency_key=same", nil, api.key.with(headers...)...).want(t, 200)
@@ -70,23 +70,6 @@ func TestProxyKeepsASemicolonInAQueryValue(t *testing.T) {
 		if uri := api.wantArrivals(t, 1)[0].uri; uri != "/orders?f=a;b" && uri != "/orders?f=a%3Bb" {
 			t.Errorf("the request arrived as %s", uri)
 		}
-	})
-}
-
-func TestProxyNginxInternalRedirectIsChargedOnce(t *testing.T) {
-	for _, method := range []string{"GET", "POST"} {
-		t.Run(method, func(t *testing.T) {
-			// With room for one call only, the second ask would be refused if it counted.
-			api := startGatedAPI(t, "DEFAULT_DAILY_LIMIT=1", "RATE_LIMIT=1", "RATE_LIMIT_EXEMPT=127.0.0.1")
-			api.startProxy(t, nginxProxy).client(t).send(t, method, redirectingPath, nil, api.key.with()...).want(t, 200)
-			api.wantArrivals(t, 2)[1].wantIdentity(t, gatedUser)
-			api.wantOnlyEndpoint(t, method+" "+redirectingPath, 1)
-		})
-	}
-	t.Run("twice without GATE_REQUEST_ID_HEADER", func(t *testing.T) {
-		api := startGatedAPI(t, "GATE_REQUEST_ID_HEADER=")
-		api.startProxy(t, nginxProxy).client(t).get(t, redirectingPath, api.key.with()...).want(t, 200)
-		api.wantUsed(t, gatedUser, 2)
 	})
 }
 

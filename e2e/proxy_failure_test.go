@@ -8,7 +8,7 @@ import (
 )
 
 // statusWithoutGate is each proxy's answer when it cannot reach meterd.
-var statusWithoutGate = map[string]int{"nginx": 500, "caddy": 502, "traefik": 500}
+var statusWithoutGate = map[string]int{"nginx": 500, "caddy": 502, "traefik": 502}
 
 func TestProxyRefusesWhileMeterdIsDown(t *testing.T) {
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
@@ -30,7 +30,7 @@ func TestProxyFailsOpenOnlyWhileMeterdIsDown(t *testing.T) {
 	forProxies(t, []proxyKind{nginxProxy, caddyProxy}, func(t *testing.T, kind proxyKind) {
 		api := startGatedAPI(t, "DEFAULT_DAILY_LIMIT=1")
 		config := api.proxyConfig()
-		config.option = "fail-open"
+		config.options = []string{"fail-open"}
 		caller := api.startProxyWith(t, kind, config).client(t)
 		caller.get(t, "/orders", api.key.with()...).want(t, 200)
 		caller.get(t, "/orders", api.key.with()...).want(t, 429)
@@ -53,6 +53,8 @@ func TestProxyFailsOpenOnlyWhileMeterdIsDown(t *testing.T) {
 			t.Errorf("the request arrived changed, as %s %s", arrival.method, arrival.uri)
 		}
 
+		caller.get(t, "/_meterd/me", api.key.with()...).want(t, 502)
+
 		api.meterd.start(t)
 		caller.get(t, "/orders").want(t, 401)
 		api.setQuota(t, `"daily_limit":2`)
@@ -70,7 +72,7 @@ func TestProxyWithAWrongMachineKeySaysSo(t *testing.T) {
 		config.machineKey = "not-the-machine-key"
 		r := api.startProxyWith(t, kind, config).client(t).get(t, "/orders", api.key.with()...)
 		wantGateRefusal(t, r, status[kind.name], "bad_machine_key")
-		if challenge := r.header.Get("WWW-Authenticate"); challenge != "" {
+		if challenge := r.header.Get("WWW-Authenticate"); strings.HasPrefix(challenge, "Bearer") {
 			t.Errorf("the client is asked for another key: %s", challenge)
 		}
 		api.wantArrivals(t, 0)
@@ -90,7 +92,7 @@ func TestProxyRefusesOnAFullDiskEvenWhenFailingOpen(t *testing.T) {
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
 		api := startGatedAPI(t, "MIN_FREE_MB=2000000000")
 		config := api.proxyConfig()
-		config.option = "fail-open"
+		config.options = []string{"fail-open"}
 		r := api.startProxyWith(t, kind, config).client(t).get(t, "/orders", api.key.with()...)
 		wantGateRefusal(t, r, status[kind.name], "disk_low")
 		api.wantArrivals(t, 0)

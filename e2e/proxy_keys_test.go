@@ -156,7 +156,7 @@ func TestProxyLoginNamesTheUser(t *testing.T) {
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
 		api := startGatedAPI(t, "GATE_USER_HEADER=X-Gate-User")
 		config := api.proxyConfig()
-		config.option = "login"
+		config.options = []string{"login"}
 		caller := api.startProxyWith(t, kind, config).client(t)
 
 		wantOneHeader(t, caller.get(t, "/orders", "X-Gate-User", loginUser).want(t, 401), "WWW-Authenticate", "Basic")

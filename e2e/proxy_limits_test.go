@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -86,7 +87,7 @@ func TestProxyBehindABalancerLimitsEachRealAddress(t *testing.T) {
 	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
 		api := startGatedAPI(t, "RATE_LIMIT=2", "TRUSTED_PROXIES=127.0.0.1,"+balancerAddress)
 		config := api.proxyConfig()
-		config.option = "balancer"
+		config.options = []string{"balancer"}
 		proxy := api.startProxyWith(t, kind, config)
 		forward := func(peer, client, forged string) reply {
 			return proxy.clientAt(t, peer).get(t, "/orders", api.key.with("X-Forwarded-For", forged+", "+client,
@@ -153,4 +154,43 @@ func TestProxiesShareOneExactCount(t *testing.T) {
 			api.wantUsed(t, gatedUser, limit)
 		})
 	}
+}
+
+func TestProxyLetsNoSpellingDodgeAnEndpointLimit(t *testing.T) {
+	forProxies(t, allProxies, func(t *testing.T, kind proxyKind) {
+		api := startGatedAPI(t)
+		api.setQuota(t, `"endpoint_limits":{"DELETE /things/{thing_id}":1}`)
+		proxy := api.startProxy(t, kind)
+		call := func(method, target, headerLines string) reply {
+			return proxy.raw(t, method, target, api.key.line()+headerLines, "")
+		}
+		call("POST", "/things/a", "X-HTTP-Method-Override: DELETE\r\n").want(t, 200)
+		api.wantOnlyEndpoint(t, "DELETE /things/{thing_id}", 1)
+
+		for _, name := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"} {
+			wantTooManyRequests(t, call("POST", "/things/b", name+": delete\r\n"), "endpoint_limits")
+			// For these it is enough that the back end does not get what the gate did not see.
+			call("POST", "/things/b", name+": POST\r\n"+name+": DELETE\r\n")
+			call("POST", "/things/b", name+": \r\n"+name+": DELETE\r\n")
+			call("POST", "/things/b", name+": DELETE\r\nConnection: "+name+"\r\n")
+			call("POST", "/things/b", strings.ReplaceAll(name, "-", "_")+": DELETE\r\n"+strings.ReplaceAll(name, "-", ".")+": DELETE\r\n")
+		}
+		wantTooManyRequests(t, call("POST", "/things/b?a=1&_method=DELETE", ""), "endpoint_limits")
+		for _, path := range []string{"/free/../things/b", "/free/%2e%2e/things/b", "/things/./b", "/things/..%2Ffree", "/free/..;/things/b", "/_meterd/../things/b"} {
+			if r := call("DELETE", path, ""); r.status != 403 && r.status != 429 {
+				t.Errorf("%s got %d", path, r.status)
+			}
+		}
+		// A back end that does not resolve these would take ".." for an id. Traefik resolves them before it asks.
+		call("DELETE", "/things/..", "")
+		call("DELETE", "/things/%2e%2e", "")
+
+		api.mu.Lock()
+		defer api.mu.Unlock()
+		for _, arrival := range api.arrivals[1:] {
+			if strings.Contains(fmt.Sprint(arrival.method, arrival.header), "DELETE") && strings.Contains(arrival.uri, "things") {
+				t.Errorf("%s %s passed the limit, with %v", arrival.method, arrival.uri, arrival.header)
+			}
+		}
+	})
 }

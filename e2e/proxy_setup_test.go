@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"bufio"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -76,7 +78,8 @@ type gatedAPI struct {
 }
 
 const (
-	gatedUser = "7"
+	gatedUser  = "7"
+	trustProxy = "TRUSTED_PROXIES=127.0.0.1"
 	// redirectingPath makes the back end ask nginx for an internal redirect.
 	redirectingPath = "/download"
 )
@@ -87,12 +90,15 @@ type backEndRequest struct {
 	bodyHash    [sha256.Size]byte
 }
 
-// startGatedAPI gives meterd the settings that the configurations ask for, then the test's own.
+// startGatedAPI gives meterd the setting that the configurations ask for, then the test's own.
 func startGatedAPI(t *testing.T, settings ...string) *gatedAPI {
 	t.Helper()
-	documented := []string{"TRUSTED_PROXIES=127.0.0.1", "GATE_REQUEST_ID_HEADER=X-Gate-Request-Id"}
-	api := &gatedAPI{meterd: startMeterd(t, append(documented, settings...)...)}
-	api.key = api.meterd.createKey(t, gatedUser)
+	return newGatedAPI(t, startMeterd(t, append([]string{trustProxy}, settings...)...))
+}
+
+func newGatedAPI(t *testing.T, m *meterd) *gatedAPI {
+	t.Helper()
+	api := &gatedAPI{meterd: m, key: m.createKey(t, gatedUser)}
 	api.backEnd = httptest.NewServer(api)
 	t.Cleanup(api.backEnd.Close)
 	return api
@@ -142,7 +148,7 @@ func (r backEndRequest) wantIdentity(t *testing.T, users ...string) {
 	t.Helper()
 	var named []string
 	for name, values := range r.header {
-		if strings.EqualFold(strings.ReplaceAll(name, "_", "-"), "X-User-Id") {
+		if foldName(name) == "XUSERID" {
 			named = append(named, values...)
 		}
 	}
@@ -158,12 +164,25 @@ const balancerAddress = "127.0.0.50"
 
 // A proxyConfig is what a user would change in a copy of the shipped files.
 type proxyConfig struct {
-	gateAddress, machineKey string
-	option                  string // the mark to take off optional lines
+	gateAddress, backEndAddress, machineKey string
+	options                                 []string                 // the marks to take off optional lines
+	edit                                    func(file string) string // any other change
 }
 
 func (api *gatedAPI) proxyConfig() proxyConfig {
-	return proxyConfig{gateAddress: api.meterd.address, machineKey: machineKey}
+	return proxyConfig{gateAddress: api.meterd.address, backEndAddress: api.backEnd.Listener.Addr().String(), machineKey: machineKey}
+}
+
+func shippedFile(t *testing.T, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Clean(filepath.Join("..", "deploy", name)))
+	must(t, err)
+	return string(text)
+}
+
+// addToNginx puts directives in the shipped server block.
+func addToNginx(directives string) func(string) string {
+	return strings.NewReplacer("    # Your API.\n", directives+"\n").Replace
 }
 
 type runningProxy struct {
@@ -182,19 +201,22 @@ func (api *gatedAPI) startProxyWith(t *testing.T, kind proxyKind, config proxyCo
 	edits := []string{
 		":8000", strings.TrimPrefix(p.address, "127.0.0.1"),
 		"127.0.0.1:8080", config.gateAddress,
-		"127.0.0.1:3000", api.backEnd.Listener.Addr().String(),
+		"127.0.0.1:8001", freeAddress(t),
+		"127.0.0.1:3000", config.backEndAddress,
 		"10.0.0.1", balancerAddress,
 		"YOUR_MACHINE_KEY", config.machineKey,
 		"/etc/" + kind.name, p.dir,
 	}
-	if config.option != "" {
-		edits = append(edits, "#"+config.option+" ", "")
+	for _, option := range config.options {
+		edits = append(edits, "#"+option+" ", "")
 	}
 	files := map[string]string{"api.htpasswd": loginUser + ":" + loginHash + "\n", "api.users": loginUser + " " + loginHash + "\n"}
 	for _, name := range kind.files {
-		shipped, err := os.ReadFile(filepath.Clean(filepath.Join("..", "deploy", name)))
-		must(t, err)
-		files[name] = strings.NewReplacer(edits...).Replace(string(shipped))
+		text := shippedFile(t, name)
+		if config.edit != nil {
+			text = config.edit(text)
+		}
+		files[name] = strings.NewReplacer(edits...).Replace(text)
 	}
 	for name, content := range files {
 		must(t, os.WriteFile(filepath.Join(p.dir, name), []byte(content), 0o600))
@@ -259,6 +281,38 @@ func (c proxyClient) get(t *testing.T, uri string, headers ...string) reply {
 	t.Helper()
 	return c.send(t, http.MethodGet, uri, nil, headers...)
 }
+
+// raw sends a request byte for byte, as no HTTP client would. Each header line ends in CRLF.
+func (p *runningProxy) raw(t *testing.T, method, target, headerLines, body string) reply {
+	t.Helper()
+	return sendRaw(t, p.address, method+" "+target+" HTTP/1.1\r\n"+headerLines+"Host: api.example\r\n\r\n"+body)
+}
+
+func sendRaw(t *testing.T, address, request string) reply {
+	t.Helper()
+	conn, response := openRaw(t, address, request)
+	defer func() { _ = conn.Close() }()
+	content, err := io.ReadAll(response.Body)
+	must(t, errors.Join(err, response.Body.Close()))
+	return reply{response.StatusCode, response.Header, string(content)}
+}
+
+// openRaw returns once the head of the reply is in.
+func openRaw(t *testing.T, address, request string) (net.Conn, *http.Response) {
+	t.Helper()
+	conn, err := net.Dial("tcp", address)
+	must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	must(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	_, err = io.WriteString(conn, request)
+	must(t, err)
+	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	must(t, err)
+	return conn, response
+}
+
+// line is the key as a header line.
+func (k userKey) line() string { return "X-API-Key: " + k.Key + "\r\n" }
 
 // with puts the key in front of a request's other headers.
 func (k userKey) with(headers ...string) []string {
