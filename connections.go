@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"container/list"
 	"context"
 	"crypto/tls"
@@ -74,12 +75,9 @@ func (c *connection) recognise(who role) {
 
 // Read counts what an untrusted client sends, since net/http parses headers into many times their size.
 func (c *connection) Read(p []byte) (int, error) {
-	if c.trusted.Load() {
+	// A read of one byte is net/http watching for a hang-up, while the handler runs.
+	if c.trusted.Load() || len(p) == 1 {
 		return c.Conn.Read(p)
-	}
-	if sent := c.requestBytes.Load(); sent > ordinaryRequestBytes {
-		c.table.requests.hold(c, sent)
-		runtime.Gosched() // Long headers are slow to parse, so others go first.
 	}
 	if err := c.mayWait(); err != nil {
 		return 0, err
@@ -88,6 +86,14 @@ func (c *connection) Read(p []byte) (int, error) {
 	if n > 0 {
 		c.lastRead.Store(int64(n))
 		c.requestBytes.Add(int64(n))
+	}
+	// So many header lines are slow to parse, so others go first.
+	if head, _, _ := bytes.Cut(p[:n], []byte("\r\n\r\n")); bytes.Count(head, []byte("\n")) > 200 {
+		c.table.requests.hold(c, c.requestBytes.Load())
+		runtime.Gosched()
+		if cut := c.mayWait(); cut != nil {
+			return 0, cut
+		}
 	}
 	return n, err
 }

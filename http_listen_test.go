@@ -1,11 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -56,4 +59,24 @@ func TestUnusableInheritedSocketStopsStartUp(t *testing.T) {
 		contains(t, c.log.String(), want)
 	}
 	startChild(t, t.TempDir(), "LISTEN_PID=1", "LISTEN_FDS=1") // These were meant for another process.
+}
+
+func TestQueuedCallsWithLongHeadersAreAllAnswered(t *testing.T) {
+	socket, address := listeningFile(t, "tcp", "127.0.0.1:0")
+	request := rawRequest("GET /quotas/7", "Cookie: "+strings.Repeat("a", 30_000), "X-Machine-Key: "+testMachineKey)
+	queued := make([]net.Conn, 2*maxStrangerBytes/len(request))
+	for i := range queued {
+		conn, err := net.Dial("tcp", address)
+		must(t, err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, request)
+		must(t, err)
+		queued[i] = conn
+	}
+	c := activated(t, t.TempDir(), socket, "1")
+	must(t, c.Start())
+	t.Cleanup(func() { _ = c.Wait() })
+	for _, conn := range queued {
+		equal(t, "status", readStatus(t, bufio.NewReader(conn)), http.StatusOK)
+	}
 }

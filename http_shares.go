@@ -192,6 +192,7 @@ type turnstile chan struct{}
 func (t turnstile) takeTurn(ctx context.Context) (end func(), err error) {
 	select {
 	case t <- struct{}{}:
+		runtime.Gosched() // Turns would otherwise pass from one to the next ahead of all small calls.
 		return func() { <-t }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -200,12 +201,11 @@ func (t turnstile) takeTurn(ctx context.Context) (end func(), err error) {
 
 // takeBriefTurn ends the turn after most, if the caller has not.
 func (t turnstile) takeBriefTurn(most time.Duration) (end func()) {
-	t <- struct{}{}
-	runtime.Gosched() // Turns would otherwise pass from one to the next ahead of all small calls.
-	lapse := time.AfterFunc(most, func() { <-t })
+	yield, _ := t.takeTurn(context.Background()) // It fails only when its context ends.
+	lapse := time.AfterFunc(most, yield)
 	return func() {
 		if lapse.Stop() {
-			<-t
+			yield()
 		}
 	}
 }

@@ -160,3 +160,42 @@ func TestOverloadIsShedUnderMemoryCap(t *testing.T) {
 		"%v connections shed; batches: %d stored, %d refused, %d cut off",
 		idleMB, open, peakResidentMB(t, m.process), calls, shed, flood.stored.Load(), flood.refused.Load(), flood.cutOff.Load())
 }
+
+// leaveUnread sends a request on each of many connections, and reads no reply.
+func leaveUnread(t *testing.T, address string, connections int, request string) {
+	t.Helper()
+	for range connections {
+		conn, err := net.DialTimeout("tcp", address, time.Minute)
+		must(t, err)
+		t.Cleanup(func() { _, _ = conn.(*net.TCPConn).SetLinger(0), conn.Close() })
+		must(t, conn.(*net.TCPConn).SetReadBuffer(4096))
+		must(t, conn.SetWriteDeadline(time.Now().Add(time.Minute)))
+		_, _ = io.WriteString(conn, request) // meterd may have closed it already
+	}
+}
+
+func TestOverloadByCustomersAndStrangersStaysInBudget(t *testing.T) {
+	m := startCapped(t)
+	m.machine(t, "POST", "/usage/batch", bulkyBatch("greedy")).want(t, 200)
+	created := m.admin(t, "POST", "/keys", `{"user_id":"greedy"}`)
+	created.want(t, 201)
+	key := regexp.MustCompile(`"key":"([^"]+)"`).FindStringSubmatch(created.body)[1]
+	var tinyHeaders strings.Builder
+	for i := range 5000 {
+		fmt.Fprintf(&tinyHeaders, "%x:\n", i)
+	}
+	junk := `{"events":[` + strings.Repeat("1,", batchSize-1) + `1]}`
+	for _, request := range []string{
+		strings.Repeat("GET /usage/greedy/events?limit=1000 HTTP/1.1\r\nHost: meterd\r\nX-Api-Key: "+key+"\r\n\r\n", 20),
+		strings.Repeat("GET /openapi.json HTTP/1.1\r\nHost: meterd\r\n\r\n", 60),
+		"GET /me HTTP/1.1\r\n" + tinyHeaders.String(),
+		fmt.Sprintf("POST /usage/batch HTTP/1.1\r\nHost: meterd\r\nX-Machine-Key: %s\r\nContent-Length: %d\r\n\r\n%s", machineKey, len(junk), junk),
+	} {
+		leaveUnread(t, m.address, 1500, request)
+		m.machine(t, "POST", "/usage/consume", `{"user_id":"customer","endpoint":"GET /orders"}`).want(t, 200)
+		m.admin(t, "GET", "/usage/greedy/breakdown", "").want(t, 200)
+	}
+	if peak := peakResidentMB(t, m.process); peak > 300 {
+		t.Errorf("memory peaked at %d MB", peak)
+	}
+}
