@@ -53,7 +53,7 @@ func (c *connection) cut(most int32) bool {
 	if !c.condemn(most) {
 		return false
 	}
-	go c.Close() //nolint:errcheck // Close waits for the connection's own goroutine, which hears of any error.
+	go c.Close() // Close waits for the connection's own goroutine, which hears of any error.
 	return true
 }
 

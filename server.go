@@ -97,13 +97,14 @@ func (s *server) serveRoute(c *call, r *route, parameters []string) (err error) 
 	if c.role == roleKeyHolder {
 		return s.serveKeyHolder(c, r)
 	}
-	if r.maxBody != noBody {
+	switch {
+	case r.maxBody != noBody:
 		budget := bodyBudget{shared: &s.bufferedBodies}
 		defer budget.release()
 		err = s.takeBody(c, r, &budget)
-	} else if r.work == reportWork {
+	case r.work == reportWork:
 		c.endTurn, err = s.reports.takeTurn(c.r.Context())
-	} else if r.work == fileWork {
+	case r.work == fileWork:
 		err = s.takeFileTurn(c)
 	}
 	if err != nil {

@@ -53,6 +53,6 @@ var removals = []removal{
 	{"V32", "call.go", `unread.hold(c.conn, int64(cap(body)))`, ``},
 	{"V32", "connections.go", `memoryPool{capacity: maxStrangerBytes}`, `memoryPool{capacity: 1 << 40}`},
 	{"V33", "http_stop.go", `c.cut(connectionIdle)`, ``},
-	{"V33", "call.go", `c.conn.move(connectionIdle)`, ``},
+	{"V33", "call.go", `c.role == roleKeyHolder`, `false`},
 	{"V34", "http_body.go", `readUpTo(stream, nil, most, budget)`, `io.ReadAll(io.LimitReader(stream, 4<<20))`},
 }
