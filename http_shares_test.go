@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -54,14 +55,16 @@ func TestLightUserSkipsAQueueOfHeavyOnes(t *testing.T) {
 		r := newRig(t)
 		holder, end := r.holderOf("7"), time.Now().Add(10*time.Second)
 		const heavyReport = 50 * time.Millisecond
+		var heavy sync.WaitGroup
+		defer heavy.Wait()
 		for i := range 50 * maxHolderReports {
-			go func() {
+			heavy.Go(func() {
 				for time.Now().Before(end) {
 					if reportFor(t, r.server.shares, userID(fmt.Sprint("heavy", i%50)), heavyReport) != nil {
 						time.Sleep(heavyReport)
 					}
 				}
-			}()
+			})
 		}
 		for time.Sleep(3 * time.Second); time.Now().Before(end); time.Sleep(time.Second) {
 			began := time.Now()
@@ -72,7 +75,6 @@ func TestLightUserSkipsAQueueOfHeavyOnes(t *testing.T) {
 				t.Errorf("a light user waited %v", waited)
 			}
 		}
-		time.Sleep(2 * maxTurnWait)
 	})
 }
 
