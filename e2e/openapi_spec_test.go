@@ -29,15 +29,17 @@ type apiSpec struct {
 	compiler *jsonschema.Compiler
 }
 
-// A specNode holds what the checks read of an operation, parameter, response or header.
+// A specNode holds what the checks read of an operation, parameter, response, header or field.
 type specNode struct {
-	Ref        string `json:"$ref"`
-	Name, In   string
-	Required   json.RawMessage // a list in a schema, else a boolean
-	Parameters []specNode
-	Responses  map[string]specNode
-	Headers    map[string]specNode
-	Content    map[string]struct{ Schema json.RawMessage }
+	Ref           string `json:"$ref"`
+	Name, In      string
+	Required      json.RawMessage // a list in a schema, else a boolean
+	Default, Enum json.RawMessage
+	RequestBody   json.RawMessage
+	Parameters    []specNode
+	Responses     map[string]specNode
+	Headers       map[string]specNode
+	Content       map[string]struct{ Schema json.RawMessage }
 
 	pointer string // its place in the document
 }
@@ -135,6 +137,9 @@ func (s *apiSpec) checkReply(route string, r reply) error {
 	operation, status := s.operation(route), strconv.Itoa(r.status)
 	if r.status >= http.StatusInternalServerError {
 		status = "default"
+		if _, listed := operation.Responses["5XX"]; listed {
+			status = "5XX"
+		}
 	}
 	response, listed := operation.Responses[status]
 	if !listed {

@@ -5,9 +5,15 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -31,26 +37,61 @@ func TestOpenAPIDocumentIsValid(t *testing.T) {
 	}
 }
 
+// eachObject visits every schema in the document that lists properties.
+func eachObject(pointer string, node json.RawMessage, visit func(pointer string, schema map[string]json.RawMessage)) {
+	var members map[string]json.RawMessage
+	var items []json.RawMessage
+	if json.Unmarshal(node, &members) != nil && json.Unmarshal(node, &items) != nil {
+		return
+	}
+	if members["properties"] != nil {
+		visit(pointer, members)
+	}
+	for name, member := range members {
+		eachObject(pointerTo(pointer, name), member, visit)
+	}
+	for _, item := range items {
+		eachObject(pointer, item, visit)
+	}
+}
+
 // An open object would let a new field into replies unnoticed.
 func TestOpenAPIObjectsAreClosed(t *testing.T) {
-	var visit func(pointer string, node json.RawMessage)
-	visit = func(pointer string, node json.RawMessage) {
-		var members map[string]json.RawMessage
-		var items []json.RawMessage
-		if json.Unmarshal(node, &members) != nil && json.Unmarshal(node, &items) != nil {
-			return
-		}
-		if members["properties"] != nil && string(members["additionalProperties"]) != "false" {
+	eachObject("#", loadSpec(t).text, func(pointer string, schema map[string]json.RawMessage) {
+		if string(schema["additionalProperties"]) != "false" {
 			t.Errorf("%s allows undocumented fields", pointer)
 		}
-		for name, member := range members {
-			visit(pointerTo(pointer, name), member)
+	})
+}
+
+// openapi-typescript makes a field with a default required, so a default belongs in the description.
+func TestOpenAPIFieldsHaveNoDefault(t *testing.T) {
+	spec := loadSpec(t)
+	eachObject("#", spec.text, func(pointer string, schema map[string]json.RawMessage) {
+		var fields map[string]specNode
+		must(t, json.Unmarshal(schema["properties"], &fields))
+		for name, field := range fields {
+			if field.Default != nil || spec.resolve(field, "").Default != nil {
+				t.Errorf("%s has a default for %s", pointer, name)
+			}
 		}
-		for _, item := range items {
-			visit(pointer, item)
-		}
+	})
+}
+
+// The tour meets only some codes, and a generated client knows only those that are listed.
+func TestOpenAPIListsEveryProblemCode(t *testing.T) {
+	source, err := os.ReadFile("../fault.go")
+	must(t, err)
+	var codes []string
+	for _, constant := range regexp.MustCompile(`faultCode = "(\w+)"`).FindAllStringSubmatch(string(source), -1) {
+		codes = append(codes, constant[1])
 	}
-	visit("#", loadSpec(t).text)
+	slices.Sort(codes)
+	var listed []string
+	must(t, json.Unmarshal(loadSpec(t).Components["schemas"]["Code"].Enum, &listed))
+	if slices.Sort(listed); !slices.Equal(listed, codes) {
+		t.Errorf("the document lists %q, want %q", listed, codes)
+	}
 }
 
 func TestOpenAPICheckNoticesDepartures(t *testing.T) {
@@ -117,6 +158,12 @@ func (tour *specTour) proxy(key, uri string) specCaller {
 
 const unknownID = "01ARZ3NDEKTSV4RRFFQ69G5FAV"
 
+// awkwardIDs are user ids that need escaping in a URL or a page, or that look like something else.
+var awkwardIDs = []string{
+	"gid://app/Customer/1234", "pat.o'neil@example.com", "012345678901", "_StGXR8Z5jdHi6B-myTV1", "9007199254740993",
+	"a#b?c%", "<b>", `"a\b",c`, "a+b&range=today", "%2e%2e", "../plans", "a/", "//",
+}
+
 func dateFromToday(days int) string {
 	return time.Now().UTC().AddDate(0, 0, days).Format(time.DateOnly)
 }
@@ -135,8 +182,11 @@ func TestOpenAPIDescribesRealReplies(t *testing.T) {
 	tour.holdUsage()
 	tour.useKeys()
 	tour.correctUsage()
+	tour.takeOrdinaryInput()
+	tour.passShare()
 	tour.readReports()
 	tour.commonErrors()
+	tour.undoWrongClose()
 	tour.failingServers()
 	for _, route := range tour.spec.routes() {
 		if !tour.succeeded[route] {
@@ -200,6 +250,10 @@ func (tour *specTour) holdUsage() {
 	machine(409, "POST "+settled+"/settle", `{"quantity":1}`)
 	machine(409, "DELETE "+settled, "")
 	machine(204, "DELETE "+freed, "")
+	const retried = `{"user_id":7,"endpoint":"chat","quantity":10,"idempotency_key":"again"}`
+	for range 2 { // the second is decided afresh
+		machine(204, "DELETE "+hold(retried), "")
+	}
 	machine(404, "DELETE /holds/"+unknownID, "")
 	machine(404, "POST /holds/"+unknownID+"/settle", `{"quantity":1}`)
 }
@@ -242,6 +296,70 @@ func (tour *specTour) correctUsage() {
 	admin(404, "POST /usage/7/events/"+unknownID+"/void", why)
 }
 
+// takeOrdinaryInput checks that the document and the server take the same user ids.
+func (tour *specTour) takeOrdinaryInput() {
+	admin, machine := tour.admin(), tour.machine()
+	event := func(user string) string { return fmt.Sprintf(`{"user_id":%q,"endpoint":"cached","quantity":0}`, user) }
+	for _, user := range append(awkwardIDs, "...", "-", "-1.5", "1e3", strings.Repeat("~", 255)) {
+		machine(201, "POST /usage", event(user))
+		admin(201, "POST /keys", fmt.Sprintf(`{"user_id":%q}`, user))
+		admin(200, "GET /keys?user_id="+url.QueryEscape(user), "")
+		admin(200, "GET /usage/"+url.PathEscape(user)+"/events", "")
+	}
+	for _, user := range []string{"", ".", "..", "0", "00", "-0", "-7", "a b", "é", strings.Repeat("~", 256)} {
+		machine(422, "POST /usage", event(user))
+		if tour.spec.checkRequest("POST /usage", nil, event(user)) == nil {
+			tour.t.Errorf("the document allows the user id %q", user)
+		}
+	}
+}
+
+// passShare asks for more reports at once than one user may have.
+func (tour *specTour) passShare() {
+	t, key := tour.t, tour.server.createKey(tour.t, "greedy").Key
+	const event = `{"user_id":"greedy","endpoint":"x"}`
+	tour.machine()(200, "POST /usage/batch", `{"events":[`+strings.Repeat(event+",", 999)+event+`]}`)
+	var refusal atomic.Pointer[reply]
+	eventually(t, "a report is refused", func() bool {
+		var calls sync.WaitGroup
+		for range 32 {
+			calls.Go(func() {
+				if r, err := trySend("GET", tour.server.url("/usage/greedy/events?limit=1000"), "", "X-API-Key", key); err == nil && r.status == 429 {
+					refusal.Store(&r)
+				}
+			})
+		}
+		calls.Wait()
+		return refusal.Load() != nil
+	})
+	must(t, tour.spec.checkReply("GET /usage/{id}/events", *refusal.Load()))
+}
+
+// undoWrongClose stands in for a wrong clock with a zone file that is ten days ahead.
+func (tour *specTour) undoWrongClose() {
+	t, admin, zones := tour.t, tour.admin(), tour.t.TempDir()
+	const tenDays, oneOffsetAndName = "\x00\x0d\x2f\x00", "\x00\x00\x00\x01\x00\x00\x00\x04"
+	zone := "TZif" + strings.Repeat("\x00", 32) + oneOffsetAndName + tenDays + "\x00\x00GMT\x00"
+	must(t, os.WriteFile(filepath.Join(zones, "GMT"), []byte(zone), 0o600))
+	tour.server = newMeterd(t, "TIMEZONE=GMT")
+	settings := tour.server.env
+	for _, earlier := range []bool{false, true} { // without and with a close to return to
+		tour.server.env = slices.Concat(settings, []string{"ZONEINFO=" + zones})
+		tour.server.start(t)
+		if earlier {
+			admin(200, "POST /usage/close", fmt.Sprintf(`{"through":%q}`, dateFromToday(-5)))
+		}
+		admin(200, "POST /usage/close", fmt.Sprintf(`{"through":%q}`, dateFromToday(5)))
+		tour.server.stop(syscall.SIGTERM)
+		tour.server.env = settings
+		tour.server.start(t)
+		admin(200, "POST /usage/reopen", "")
+		admin(409, "POST /usage/reopen", "")
+		admin(200, "GET /audit", "")
+		tour.server.stop(syscall.SIGTERM)
+	}
+}
+
 func (tour *specTour) readReports() {
 	admin, anyone := tour.admin(), tour.as()
 	days := "from=" + dateFromToday(-20) + "&to=" + dateFromToday(1)
@@ -281,7 +399,8 @@ func (tour *specTour) commonErrors() {
 		if !strings.HasPrefix(route, "GET /gate") {
 			everyone(422, call+"?unknown=1", "")
 		}
-		if method, _, _ := strings.Cut(route, " "); slices.Contains([]string{"POST", "PUT"}, method) {
+		if tour.spec.operation(route).RequestBody != nil {
+			tour.as("X-Admin-Key", adminKey, "X-Machine-Key", machineKey, "Content-Encoding", "br")(415, call, "{}")
 			everyone(400, call, "{")
 			everyone(422, call, `{"unknown":1}`)
 			if route != "POST /usage/batch" {
