@@ -172,7 +172,7 @@ func TestUIWorksByKeyboardAlone(t *testing.T) {
 }
 
 func TestUIFitsAPhone(t *testing.T) {
-	longID, longEndpoint, longPlan := strings.Repeat("W", 128), strings.Repeat("W", 256), strings.Repeat("W", 64)
+	longID, longEndpoint, longPlan := strings.Repeat("W", 255), strings.Repeat("W", 256), strings.Repeat("W", 64)
 	s := startSite(t)
 	s.admin(t, "PUT", "/plans/"+longPlan, fmt.Sprintf(
 		`{"daily_limit":999999999999999,"rate_limit":10,"endpoint_limits":{%q:1}}`, longEndpoint)).want(t, 200)

@@ -118,4 +118,11 @@ export function fetchFile(path, query) {
   });
 }
 
-export const quotaPath = (user) => `quotas/${encodeURIComponent(user)}`;
+// A browser resolves . and .. however they are escaped, so the server would never see them to refuse them.
+function pathSegment(user) {
+  if (user === "." || user === "..") throw new Problem("A user id cannot be one dot or two.");
+  return encodeURIComponent(user);
+}
+
+export const quotaPath = (user) => `quotas/${pathSegment(user)}`;
+export const breakdownPath = (user) => `usage/${pathSegment(user)}/breakdown`;

@@ -64,7 +64,7 @@ function plot(days, peak, dailyLimit, readout) {
     ]);
 }
 
-// daysCard needs at least one day with usage.
+// daysCard needs at least one day with units.
 export function daysCard(usage, dailyLimit) {
   const days = everyDay(usage);
   const busiest = days.reduce((most, day) => (day.quantity > most.quantity ? day : most));

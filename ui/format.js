@@ -8,9 +8,9 @@ export const formatNumber = new Intl.NumberFormat(locale).format;
 export const formatCompact = new Intl.NumberFormat(locale, { notation: "compact", maximumFractionDigits: 2 }).format;
 export const counted = (count, noun) => `${formatNumber(count)} ${noun}${count === 1 ? "" : "s"}`;
 
-// formatPercent rounds down, so that 100% is never shown while there is room.
+// formatPercent rounds down, so that 100% is never shown while there is room. The whole is 0 where no event has units.
 export function formatPercent(part, whole) {
-  const percent = (BigInt(part) * 100n) / BigInt(whole);
+  const percent = (BigInt(part) * 100n) / BigInt(whole || 1);
   return percent === 0n && part > 0 ? "<1%" : `${formatNumber(percent)}%`;
 }
 

@@ -1,6 +1,6 @@
 // One user's limits, days and endpoints: any user for the admin, else the key's holder.
 
-import { isAdmin, quotaPath, request } from "./api.js";
+import { breakdownPath, isAdmin, quotaPath, request } from "./api.js";
 import { daysCard } from "./chart.js";
 import { html } from "./dom.js";
 import { counted, daysIn, formatSpan } from "./format.js";
@@ -41,15 +41,15 @@ function usageCards(usage, dailyLimit) {
       "Daily average": average < 100 ? Math.round(10 * average) / 10 : Math.round(average),
       "Days with usage": usage.days.length,
     }),
-    daysCard(usage, dailyLimit),
+    usage.total_quantity > 0 && daysCard(usage, dailyLimit),
     endpointsCard(usage),
-  ];
+  ].filter(Boolean);
 }
 
 export async function loadUser(route, signal) {
   const status = await request(isAdmin() ? quotaPath(route.user) : "me", { signal });
   const span = spanOf(route, status.day);
-  const usage = await request(`usage/${encodeURIComponent(status.user_id)}/breakdown`, { query: span, signal });
+  const usage = await request(breakdownPath(status.user_id), { query: span, signal });
   return {
     title: typeof status.user_id === "number" ? `User ${status.user_id}` : status.user_id,
     status,

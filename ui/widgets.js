@@ -18,7 +18,7 @@ export function totals(figures) {
 // fill is one part of a bar. The policy allows a style set from script, though not one in markup.
 export function fill(part, whole, attributes) {
   const span = html("span", attributes);
-  span.style.width = `${Math.min(100, (100 * Number(part)) / Number(whole))}%`;
+  span.style.width = `${Math.min(100, (100 * Number(part)) / Number(whole || 1))}%`;
   return span;
 }
 
