@@ -5,11 +5,13 @@ import (
 	"container/list"
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 )
 
 // A connection knows what its client is owed, and so whether it may be closed.
@@ -71,6 +73,22 @@ func (c *connection) recognise(who role) {
 		c.requestBytes.Store(0)
 		c.table.requests.release(c)
 	}
+}
+
+// wasAbandoned reports whether a proxy hung up before its first call was read. That happens to calls
+// that time out in systemd's socket while meterd is down, and they must not be charged when it is back.
+func (c *connection) wasAbandoned() (hungUp bool) {
+	if c == nil || c.trusted.Load() {
+		return false
+	}
+	if tcp, ok := c.Conn.(*socket).Conn.(*net.TCPConn); ok {
+		raw, _ := tcp.SyscallConn() // It fails only for a nil connection.
+		_ = raw.Control(func(fd uintptr) {
+			n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
+			hungUp = n <= 0 && !errors.Is(err, syscall.EAGAIN)
+		})
+	}
+	return hungUp
 }
 
 // Read counts what an untrusted client sends, since net/http parses headers into many times their size.

@@ -135,7 +135,7 @@ func TestAnyVisibleUserIDIsKeptAndReachable(t *testing.T) {
 		"a/../b", "...", "%2F", "export", "-1a", `a"b\`, strings.Repeat("~", maxUserIDBytes),
 	}
 	for c := '!'; c <= '~'; c++ {
-		if c != '.' && c != '0' && c != '/' {
+		if c != '.' && c != '0' {
 			users = append(users, string(c))
 		}
 	}
@@ -252,7 +252,7 @@ func TestUnknownRoutesAreProblems(t *testing.T) {
 	r.admin().get("/ui/nothing.js").want(404)
 	r.admin().get("/usage").want(405, `"code":"method_not_allowed"`).wantHeader("Allow", "POST")
 	r.admin().put("/quotas/7", "").want(405).wantHeader("Allow", "GET, HEAD, DELETE")
-	for _, path := range []string{"/metrics", "/debug/vars", "/debug/pprof/"} {
+	for _, path := range []string{"/quotas/", "/metrics", "/debug/vars", "/debug/pprof/"} {
 		r.admin().get(path).want(404)
 	}
 }

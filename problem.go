@@ -57,7 +57,7 @@ var challenges = map[faultCode]string{
 
 // sendProblem answers with an RFC 9457 problem. Only a fault's own words reach the caller.
 func (s *server) sendProblem(c *call, err error) {
-	f, known := errors.AsType[*fault](err)
+	f, known := errors.AsType[*fault](hideDamage(err))
 	if errors.Is(err, context.Canceled) {
 		f = errClientGone
 	} else if !known {

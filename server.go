@@ -72,13 +72,24 @@ func (s *server) register(r route) {
 		panic("route " + r.pattern + " has no access rule")
 	}
 	stats, parameters := s.metrics.addRoute(r.pattern), strings.Fields(r.query)
-	s.mux.HandleFunc(r.pattern, func(w http.ResponseWriter, _ *http.Request) {
+	serve := func(w http.ResponseWriter, _ *http.Request) {
 		c := w.(*call)
 		c.route = stats
 		if err := s.serveRoute(c, &r, parameters); err != nil {
 			s.sendProblem(c, err)
 		}
-	})
+	}
+	s.mux.HandleFunc(r.pattern, serve)
+	// The mux cannot tell the user id "/" from a trailing slash, which no wildcard matches.
+	if before, after, found := strings.Cut(r.pattern, "{id}"); found {
+		s.mux.HandleFunc(before+"%2F"+after, func(w http.ResponseWriter, routed *http.Request) {
+			if routed.SetPathValue("id", "/"); strings.Contains(routed.URL.Path, "//") {
+				serve(w, routed)
+			} else {
+				s.sendProblem(w.(*call), errNoRoute)
+			}
+		})
+	}
 }
 
 var errConnectionShed = &fault{code: codeOverloaded, detail: "the connection was closed; nothing was stored, so try again"}
@@ -86,6 +97,9 @@ var errConnectionShed = &fault{code: codeOverloaded, detail: "the connection was
 func (s *server) serveRoute(c *call, r *route, parameters []string) (err error) {
 	if err := r.access(s, c); err != nil {
 		return err
+	}
+	if c.isGate() && c.conn.wasAbandoned() {
+		return errClientGone
 	}
 	c.conn.recognise(c.role)
 	// Some proxies leave the client's query on a gate call, so it must mean nothing there.
@@ -223,6 +237,8 @@ func (s *server) logRequest(c *call, elapsed time.Duration) {
 	_ = s.log.Handler().Handle(c.r.Context(), line) // there is nowhere to report a failing log
 }
 
+var errNoRoute = notFound("there is no such route; GET /openapi.json lists them, and /ui is the usage page")
+
 // noRoute tells a wrong method from a wrong path, which the mux stops doing once "/" is taken.
 func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 	c := w.(*call)
@@ -233,7 +249,7 @@ func (s *server) noRoute(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if allowed == nil {
-		s.sendProblem(c, notFound("there is no such route; GET /openapi.json lists them, and /ui is the usage page"))
+		s.sendProblem(c, errNoRoute)
 		return
 	}
 	methods := strings.Join(allowed, ", ")

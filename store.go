@@ -210,10 +210,7 @@ func (s *store) read(use func(view) error) (err error) {
 	if err := s.await(s.inFlight()); err != nil {
 		return err
 	}
-	if err = use(view{reader{snapshot}}); pebble.IsCorruptionError(err) {
-		return errNoWrites // the server's last line names the damage
-	}
-	return err
+	return use(view{reader{snapshot}})
 }
 
 // A diskLevel says which writes there is room for. pebble cannot go on after

@@ -173,3 +173,11 @@ func (s *store) metDamage(cause error) {
 	_ = s.changeMark(func(m *mark) { m.suspect = true })
 	s.fail(asDamage(cause))
 }
+
+// hideDamage tells a caller whose read met a damaged table that the store has stopped. The server's last line names the damage.
+func hideDamage(err error) error {
+	if err != nil && pebble.IsCorruptionError(err) {
+		return errNoWrites
+	}
+	return err
+}

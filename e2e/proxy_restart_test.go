@@ -106,9 +106,7 @@ func TestProxyGivesUpOnceOnASocketThatNobodyServes(t *testing.T) {
 	callers[0].get(t, "/orders", api.key.with()...).want(t, 200)
 	m.stop(syscall.SIGTERM) // which finishes the calls that waited in the socket
 	m.start(t)
-	used := m.used(t, gatedUser)
-	t.Logf("%d calls that timed out were charged", used-1)
-	if used > int64(len(cases))+1 {
-		t.Error("a call that timed out was sent again")
+	if used := m.used(t, gatedUser); used != 1 {
+		t.Errorf("%d calls that timed out were charged", used-1)
 	}
 }
