@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"math/big"
+	"net/http"
 	"net/url"
 	"path"
 	"regexp"
@@ -30,9 +31,7 @@ func FuzzUserID(f *testing.F) {
 		if err != nil {
 			return
 		}
-		var out jsonWriter
-		out.user(user)
-		back, err := field{"user_id", strings.TrimPrefix(string(out), `"user_id":`)}.userID()
+		back, err := field{"user_id", toJSON(shownUser(user))}.userID()
 		must(t, err)
 		equal(t, "the id read back from a reply", back, user)
 		back, err = decodeUserCursor(encodeUserCursor(user))
@@ -46,18 +45,15 @@ func FuzzDates(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		var out jsonWriter
 		if d, err := parseDay("date", text); err == nil {
-			out.day("", d)
-			equal(t, "the day written back", string(out), `"`+text+`"`)
+			equal(t, "the day written back", toJSON(date(d)), `"`+text+`"`)
 		}
 		if month, err := parseMonth(text); err == nil {
 			equal(t, "the month's cycle", billingSchedule(nil).cycle(month.from+15), month)
 		}
 		if instant, err := parseInstant("at", text); err == nil {
 			var back time.Time
-			out.time("", instant)
-			must(t, json.Unmarshal(out, &back))
+			must(t, json.Unmarshal([]byte(toJSON(instant)), &back))
 			equal(t, "the instant written back", back.Equal(instant), true)
 		}
 	})
@@ -71,7 +67,7 @@ func FuzzKeysAndRecords(f *testing.F) {
 		_, _ = decodeEvent(append(key{tableEvents}, junk...), junk)
 		_, _ = decodeHold(junk)
 		_, _ = decodeReceipt(junk)
-		_, _, _ = decodeCounter(junk, junk)
+		_, _ = decodeCounter(junk, junk)
 
 		a, errA := parseUserID(textA)
 		b, errB := parseUserID(textB)
@@ -84,9 +80,10 @@ func FuzzKeysAndRecords(f *testing.F) {
 		equal(t, "order of days", bytes.Compare(counterPrefix(a, day(dayA)), counterPrefix(a, day(dayB))), cmp.Compare(dayA, dayB))
 		equal(t, "compareFold is antisymmetric", compareFold(endpoint(name), endpoint(junk)), -compareFold(endpoint(junk), endpoint(name)))
 
-		ev := event{day: day(dayA), position: 1 << 56, previous: 1<<56 - 1 - position(uint32(dayB)), user: a, endpoint: endpoint(name), countedAs: "c"}
-		ev.occurredAt = ev.position.time().Add(time.Duration(dayB))
-		back, err := decodeEvent(eventKey(ev.day, ev.position), ev.encode(nil))
+		const at position = 1 << 56
+		ev := storedEvent{event{day: day(dayA), user: a, endpoint: endpoint(name), countedAs: "c"}, at - 1 - position(uint32(dayB))}
+		ev.id, ev.occurredAt = eventID(at, ev.day, a), at.time().Add(time.Duration(dayB))
+		back, err := decodeEvent(eventKey(ev.day, at), ev.encode(nil))
 		must(t, err)
 		equal(t, "the event read back", back, ev)
 	})
@@ -166,9 +163,10 @@ func FuzzBody(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _, _ = parseBatch(body)
-		_, _, _ = parseQuota(body)
-		_ = recordForm.parse(body, new(usage))
+		parsed := &request{Request: new(http.Request), body: body}
+		_, _ = parseBatch(parsed)
+		_, _ = parseQuota(parsed)
+		_, _ = recordForm.parseWrite(parsed)
 		var want map[string]json.RawMessage
 		_ = json.Unmarshal([]byte(body.raw), &want)
 		members := 0

@@ -359,9 +359,10 @@ func TestMetricsHaveNoCallersLabels(t *testing.T) {
 }
 
 func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
+	r := newRig(t)
 	document := decodeReply[struct {
 		Paths map[string]map[string]json.RawMessage
-	}](newRig(t).stranger().get("/openapi.json").want(200))
+	}](r.stranger().get("/openapi.json").want(200))
 	var documented, served []string
 	for path, operations := range document.Paths {
 		for method := range operations {
@@ -370,7 +371,7 @@ func TestOpenAPIHasExactlyTheRoutes(t *testing.T) {
 			}
 		}
 	}
-	for _, route := range apiRoutes() {
+	for _, route := range r.server.routes() {
 		served = append(served, strings.ReplaceAll(route.pattern, "...", ""))
 	}
 	slices.Sort(documented)

@@ -16,8 +16,8 @@ const (
 	roleOperator // the machine, a proxy, the admin or a trusted caller
 )
 
-// An accessRule returns nil if the caller may use a route, and sets the call's role.
-type accessRule func(*server, *call) error
+// An accessRule returns nil if the caller may use a route, and sets the request's role.
+type accessRule func(*server, *request) error
 
 var (
 	errBadAdminKey   = &fault{code: codeBadAdminKey, detail: "send the admin key in X-Admin-Key"}
@@ -57,49 +57,49 @@ func (ring keyring) match(lines []string) (hash keyHash, ok bool) {
 // fingerprint tells keys apart. It gives away 24 bits, which a generated key can spare.
 func (h keyHash) fingerprint() string { return hex.EncodeToString(h[:3]) }
 
-func anyone(*server, *call) error { return nil }
+func anyone(*server, *request) error { return nil }
 
-func adminOnly(s *server, c *call) error {
-	hash, ok := s.adminKeys.match(c.r.Header["X-Admin-Key"])
+func adminOnly(s *server, r *request) error {
+	hash, ok := s.adminKeys.match(r.Header["X-Admin-Key"])
 	if !ok {
 		return errBadAdminKey
 	}
-	c.role, c.actor = roleOperator, actor{RequestID: c.id, AdminKey: hash.fingerprint()}
+	r.role, r.actor = roleOperator, actor{RequestID: r.id, AdminKey: hash.fingerprint()}
 	return nil
 }
 
-func machineOnly(s *server, c *call) error {
-	if _, ok := s.machineKeys.match(c.r.Header["X-Machine-Key"]); !ok {
+func machineOnly(s *server, r *request) error {
+	if _, ok := s.machineKeys.match(r.Header["X-Machine-Key"]); !ok {
 		return errBadMachineKey
 	}
-	c.role = roleOperator
+	r.role = roleOperator
 	return nil
 }
 
 // keyHolder finds the user from an API key. X-API-Key is tried first, since
 // Authorization may carry a token that is meant for the API behind the gate.
-func keyHolder(s *server, c *call) (err error) {
-	c.user, err = s.meter.keyUser(c.header("X-Api-Key"), c.began)
-	if scheme, token, _ := strings.Cut(c.header("Authorization"), " "); err == nil && c.user == "" && strings.EqualFold(scheme, "Bearer") {
-		c.user, err = s.meter.keyUser(strings.TrimSpace(token), c.began)
+func keyHolder(s *server, r *request) (err error) {
+	r.user, err = s.meter.keyUser(r.context(), r.firstHeader("X-Api-Key"), r.began)
+	if scheme, token, _ := strings.Cut(r.firstHeader("Authorization"), " "); err == nil && r.user == "" && strings.EqualFold(scheme, "Bearer") {
+		r.user, err = s.meter.keyUser(r.context(), strings.TrimSpace(token), r.began)
 	}
-	if err == nil && c.user == "" {
+	if err == nil && r.user == "" {
 		return errBadUserKey
 	}
 	return err
 }
 
-func keyHolderOnly(s *server, c *call) error {
-	if err := keyHolder(s, c); err != nil {
+func keyHolderOnly(s *server, r *request) error {
+	if err := keyHolder(s, r); err != nil {
 		return err
 	}
-	c.role = roleKeyHolder
-	return c.checkClaims(string(c.user))
+	r.role = roleKeyHolder
+	return r.checkClaims(string(r.user))
 }
 
 // checkClaims refuses an X-User-Id that names anyone else.
-func (c *call) checkClaims(user string) error {
-	for _, claimed := range c.r.Header["X-User-Id"] {
+func (r *request) checkClaims(user string) error {
+	for _, claimed := range r.Header["X-User-Id"] {
 		if claimed != user {
 			return errOtherUser
 		}
@@ -107,34 +107,35 @@ func (c *call) checkClaims(user string) error {
 	return nil
 }
 
-func readerOnly(s *server, c *call) error      { return s.admitReader(c, false) }
-func readerOrTrusted(s *server, c *call) error { return s.admitReader(c, true) }
+func readerOnly(s *server, r *request) error      { return s.admitReader(r, false) }
+func readerOrTrusted(s *server, r *request) error { return s.admitReader(r, true) }
 
-// admitReader lets in a reader of the user in the path, and sets c.user.
-func (s *server) admitReader(c *call, trustedNeedsNoHeader bool) error {
-	wanted := c.r.PathValue("id")
-	if adminOnly(s, c) != nil {
-		if err := c.checkClaims(wanted); err != nil {
+// admitReader lets in a reader of the user in the path, and sets r.user.
+func (s *server) admitReader(r *request, trustedNeedsNoHeader bool) error {
+	wanted := r.PathValue("id")
+	if adminOnly(s, r) != nil {
+		if err := r.checkClaims(wanted); err != nil {
 			return err
 		}
-		named := trustedNeedsNoHeader || len(c.r.Header["X-User-Id"]) > 0
-		vouched := machineOnly(s, c) == nil || named && s.isTrustedCaller(c)
+		named := trustedNeedsNoHeader || len(r.Header["X-User-Id"]) > 0
+		vouched := machineOnly(s, r) == nil || named && s.isTrustedCaller(r)
 		if vouched {
-			c.role = roleOperator
+			r.role = roleOperator
 		} else {
-			if err := keyHolder(s, c); err != nil && !errors.Is(err, errBadUserKey) {
+			if err := keyHolder(s, r); err != nil && !errors.Is(err, errBadUserKey) {
 				return err
 			}
-			if c.user == "" || string(c.user) != wanted {
+			if r.user == "" || string(r.user) != wanted {
 				return errNotReader
 			}
-			c.role = roleKeyHolder
+			r.role = roleKeyHolder
 		}
 	}
-	return c.userFromPath()
+	_, err := r.userFromPath()
+	return err
 }
 
 // isTrustedCaller is false for a forwarded request: its peer is only a proxy.
-func (s *server) isTrustedCaller(c *call) bool {
-	return len(c.r.Header["X-Forwarded-For"]) == 0 && s.trustedCallers.contains(c.peer())
+func (s *server) isTrustedCaller(r *request) bool {
+	return len(r.Header["X-Forwarded-For"]) == 0 && s.trustedCallers.contains(r.peer())
 }

@@ -18,6 +18,9 @@ var (
 	errBadEncoding = &fault{code: codeBadEncoding, detail: "Content-Encoding must be gzip, or be left out"}
 )
 
+// freeBodyBytes is how much of a body is not counted in the budget.
+const freeBodyBytes = 2 << 10
+
 // A bodyBudget is one request's share of the memory that all large bodies may take.
 type bodyBudget struct {
 	shared *atomic.Int64
@@ -41,8 +44,8 @@ type rawBody struct {
 	packed bool
 }
 
-// readBody appends a request's body to buffer. It unpacks nothing, so that a slow sender holds no decompressor.
-func readBody(r *http.Request, buffer []byte, most int, budget *bodyBudget) (raw rawBody, err error) {
+// readBody unpacks nothing, so that a slow sender holds no decompressor.
+func readBody(r *http.Request, most int, budget *bodyBudget) (raw rawBody, err error) {
 	encoding := strings.ToLower(strings.Join(r.Header["Content-Encoding"], ","))
 	packed := encoding == "gzip" || encoding == "x-gzip"
 	if !packed && encoding != "" && encoding != "identity" {
@@ -51,7 +54,7 @@ func readBody(r *http.Request, buffer []byte, most int, budget *bodyBudget) (raw
 	if r.ContentLength > int64(most) {
 		return raw, bodyTooLarge(most)
 	}
-	body, err := readUpTo(r.Body, buffer, most, budget)
+	body, err := readUpTo(r.Body, make([]byte, 0, min(r.ContentLength+1, freeBodyBytes)), most, budget)
 	if _, refused := errors.AsType[*fault](err); refused {
 		return raw, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -83,10 +86,9 @@ func (raw rawBody) unpack(most int, budget *bodyBudget) (body []byte, err error)
 
 // readUpTo grows its buffer only as bytes arrive, so a slow sender holds little memory.
 func readUpTo(source io.Reader, buffer []byte, most int, budget *bodyBudget) ([]byte, error) {
-	const freeBytes = 2 << 10
 	for {
 		if len(buffer) == cap(buffer) {
-			size := max(2*len(buffer), freeBytes)
+			size := max(2*len(buffer), freeBodyBytes)
 			if size >= most {
 				size = most + 1 // One byte more shows that the body is too large.
 			}

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 )
 
 // A connection knows what its client is owed, and so whether it may be closed.
@@ -81,7 +82,7 @@ func (c *connection) wasAbandoned() (hungUp bool) {
 	if c == nil || c.trusted.Load() {
 		return false
 	}
-	if tcp, ok := c.Conn.(*socket).Conn.(*net.TCPConn); ok {
+	if tcp, ok := c.Conn.(*net.TCPConn); ok {
 		raw, _ := tcp.SyscallConn() // It fails only for a nil connection.
 		_ = raw.Control(func(fd uintptr) {
 			n, _, err := syscall.Recvfrom(int(fd), make([]byte, 1), syscall.MSG_PEEK)
@@ -116,8 +117,9 @@ func (c *connection) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// Write gives each piece its own time, so a download may take as long as its client keeps reading.
 func (c *connection) Write(p []byte) (int, error) {
-	if err := c.mayWait(); err != nil {
+	if err := firstError(c.mayWait(), c.SetWriteDeadline(time.Now().Add(writeTimeout))); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
@@ -125,9 +127,6 @@ func (c *connection) Write(p []byte) (int, error) {
 
 // mayWait charges a request to the pool only before it can block, so one that arrives whole is never closed for room.
 func (c *connection) mayWait() error {
-	if c == nil {
-		return nil
-	}
 	c.table.requests.hold(c, c.requestBytes.Load())
 	if c.state.Load() == connectionCut {
 		return &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
@@ -141,6 +140,17 @@ func (c *connection) CloseWrite() error {
 		return tcp.CloseWrite()
 	}
 	return nil
+}
+
+// A connectionListener hands out connections, which an http.Server from newHTTPServer needs.
+type connectionListener struct{ net.Listener }
+
+func (l connectionListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &connection{Conn: conn}, nil
 }
 
 func connectionUnder(conn net.Conn) *connection {

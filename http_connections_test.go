@@ -13,7 +13,7 @@ import (
 func TestNoCallIsChargedOnAShedConnection(t *testing.T) {
 	r := newRig(t, "MAX_CONNECTIONS=4", "DEFAULT_DAILY_LIMIT=unlimited")
 	server := httptest.NewUnstartedServer(nil)
-	server.Config, server.Listener = r.httpServer(r.server, r.connections), socketListener{server.Listener}
+	server.Config, server.Listener = newHTTPServer(r.server, r.connections, r.log), connectionListener{server.Listener}
 	server.Start()
 	const clients, callsEach = 12, 100
 	statuses := make(chan int, clients*callsEach)

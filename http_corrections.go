@@ -1,217 +1,81 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"math"
-	"net/http"
 	"strconv"
+
+	"github.com/oklog/ulid/v2"
 )
 
-// The admin's calls: quotas, plans, keys, corrections and the audit trail.
+// The admin's calls that void events, close days, and show what the admin has done.
 
-func (s *server) setQuota(c *call) (err error) {
-	var edit quotaEdit
-	if c.user, edit, err = parseQuota(c.body); err != nil {
-		return err
+type voidRequest struct {
+	user   userID
+	event  ulid.ULID
+	reason string
+}
+
+func parseVoid(r *request) (in voidRequest, err error) {
+	user, userErr := r.userFromPath()
+	id, idErr := parseULID("event_id", r.PathValue("event_id"))
+	why, err := r.body.onlyField("reason")
+	if err = firstError(userErr, idErr, err); err != nil {
+		return in, err
 	}
-	result, err := s.meter.setQuota(c.actor, c.user, edit)
+	reason, err := why.note()
+	return voidRequest{user, id, reason}, err
+}
+
+type voidReply struct {
+	eventRecord
+	Duplicate bool `json:"duplicate,omitzero"`
+}
+
+func (s *server) voidEvent(ctx context.Context, in adminRequest[voidRequest]) (voidReply, error) {
+	voided, duplicate, err := s.meter.voidEvent(ctx, in.by, in.what.user, in.what.event, in.what.reason)
+	return voidReply{voided, duplicate}, err
+}
+
+func parseClose(r *request) (day, error) {
+	through, err := r.body.onlyField("through")
 	if err != nil {
-		return err
+		return 0, err
 	}
-	result.render(c.reply(), c.user)
-	return c.sendJSON(http.StatusOK)
+	return fromText(through, func(text string) (day, error) { return parseDay("through", text) })
 }
 
-func (s *server) deleteQuota(c *call) error {
-	if err := c.userFromPath(); err != nil {
-		return err
-	}
-	if err := s.meter.deleteQuota(c.actor, c.user); err != nil {
-		return err
-	}
-	return c.sendEmpty(http.StatusNoContent)
+func (s *server) closeDays(ctx context.Context, in adminRequest[day]) (closeRecord, error) {
+	closed, err := s.meter.closeThrough(ctx, in.by, in.what)
+	return closeRecord{new(date(closed))}, err
 }
 
-func (s *server) listQuotas(c *call) (err error) {
-	var after userID
-	if cursor := c.query.Get("cursor"); cursor != "" {
-		if after, err = decodeUserCursor(cursor); err != nil {
-			return err
-		}
+func (s *server) reopenDays(ctx context.Context, in adminRequest[nothing]) (closeRecord, error) {
+	closed, err := s.meter.reopen(ctx, in.by)
+	return closeRecord{nullIfZero(date(closed))}, err
+}
+
+const auditCursorBase = 36
+
+func parseAuditList(r *request) (pageRequest[uint64], error) {
+	in, err := parsePage(r, func(cursor string) (uint64, error) { return strconv.ParseUint(cursor, auditCursorBase, 64) })
+	if r.query.Get("cursor") == "" {
+		in.after = math.MaxUint64
 	}
-	resolve := s.meter.termsResolver()
-	return s.sendPage(c, "quotas", func(v view, p *page) error {
-		return v.quotasAfter(after, func(user userID, q *quota) error {
-			if q.Deleted {
-				return nil
-			}
-			binding := resolve(q)
-			return p.add(encodeUserCursor(user), func(out *jsonWriter) { binding.render(out, user) })
-		})
+	return in, err
+}
+
+type auditReply struct {
+	Entries    []json.RawMessage `json:"entries"`
+	NextCursor *string           `json:"next_cursor"`
+}
+
+func (s *server) listAudit(ctx context.Context, in pageRequest[uint64]) (auditReply, error) {
+	p := newPage[json.RawMessage](in.size)
+	err := s.meter.listAudit(ctx, position(in.after), func(at position, entry json.RawMessage) error {
+		return p.add(bytes.Clone(entry), strconv.FormatUint(uint64(at), auditCursorBase))
 	})
-}
-
-func (s *server) setPlan(c *call) error {
-	name, err := parsePlanName(c.r.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	p, err := parsePlan(c.body, name)
-	if err != nil {
-		return err
-	}
-	if err := s.meter.setPlan(c.actor, p); err != nil {
-		return err
-	}
-	p.render(c.reply())
-	return c.sendJSON(http.StatusOK)
-}
-
-func (s *server) getPlan(c *call) error {
-	name, err := parsePlanName(c.r.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return s.meter.store.read(func(v view) error {
-		p, err := v.plan(name)
-		if p == nil {
-			return firstError(err, errNoPlan(name))
-		}
-		p.render(c.reply())
-		return c.sendJSON(http.StatusOK)
-	})
-}
-
-func (s *server) listPlans(c *call) error {
-	return s.meter.store.read(func(v view) error {
-		plans, err := v.plans()
-		if err != nil {
-			return err
-		}
-		out := c.reply()
-		writeList(out, "plans", plans, func(p *plan) { p.render(out) })
-		return c.sendJSON(http.StatusOK)
-	})
-}
-
-func (s *server) deletePlan(c *call) error {
-	name, err := parsePlanName(c.r.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	if err := s.meter.deletePlan(c.actor, name); err != nil {
-		return err
-	}
-	return c.sendEmpty(http.StatusNoContent)
-}
-
-func (s *server) createKey(c *call) error {
-	k, err := parseUserKey(c.body, s.meter.calendar)
-	if err != nil {
-		return err
-	}
-	secret, err := s.meter.createKey(c.actor, k)
-	if err != nil {
-		return err
-	}
-	out := c.reply()
-	k.render(out)
-	out.text("key", secret)
-	return c.sendJSON(http.StatusCreated)
-}
-
-func (s *server) listKeys(c *call) (err error) {
-	if c.query.Has("user_id") {
-		if c.user, err = parseUserID(c.query.Get("user_id")); err != nil {
-			return err
-		}
-	}
-	after, err := c.idCursor()
-	if err != nil {
-		return err
-	}
-	return s.sendPage(c, "keys", func(v view, p *page) error {
-		return v.userKeysAfter(c.user, after, func(k *userKey) error { return p.add(k.ID.String(), k.render) })
-	})
-}
-
-func (s *server) revokeKey(c *call) error {
-	id, err := parseULID("key_id", c.r.PathValue("key_id"))
-	if err != nil {
-		return err
-	}
-	if err := s.meter.revokeKey(c.actor, id); err != nil {
-		return err
-	}
-	return c.sendEmpty(http.StatusNoContent)
-}
-
-func (s *server) voidEvent(c *call) error {
-	if err := c.userFromPath(); err != nil {
-		return err
-	}
-	id, err := parseULID("event_id", c.r.PathValue("event_id"))
-	if err != nil {
-		return err
-	}
-	reasonField, err := onlyField(c.body, "reason")
-	if err != nil {
-		return err
-	}
-	why, err := reasonField.note()
-	if err != nil {
-		return err
-	}
-	ev, duplicate, err := s.meter.voidEvent(c.actor, c.user, id, why)
-	if err != nil {
-		return err
-	}
-	out := c.reply()
-	ev.render(out)
-	out.flag("duplicate", duplicate)
-	return c.sendJSON(http.StatusOK)
-}
-
-func (s *server) closeDays(c *call) error {
-	throughField, err := onlyField(c.body, "through")
-	if err != nil {
-		return err
-	}
-	through, err := fromText(throughField, func(text string) (day, error) { return parseDay("through", text) })
-	if err != nil {
-		return err
-	}
-	closed, err := s.meter.closeThrough(c.actor, through)
-	if err != nil {
-		return err
-	}
-	c.reply().day("closed_through", closed)
-	return c.sendJSON(http.StatusOK)
-}
-
-func (s *server) reopenDays(c *call) error {
-	closed, err := s.meter.reopen(c.actor)
-	if err != nil {
-		return err
-	}
-	if closed == 0 {
-		c.reply().null("closed_through")
-	} else {
-		c.reply().day("closed_through", closed)
-	}
-	return c.sendJSON(http.StatusOK)
-}
-
-func (s *server) listAudit(c *call) (err error) {
-	before := uint64(math.MaxUint64)
-	if cursor := c.query.Get("cursor"); cursor != "" {
-		if before, err = strconv.ParseUint(cursor, 36, 64); err != nil {
-			return errBadCursor
-		}
-	}
-	return s.sendPage(c, "entries", func(v view, p *page) error {
-		return v.auditBefore(position(before), func(at position, entry json.RawMessage) error {
-			return p.add(strconv.FormatUint(uint64(at), 36), func(out *jsonWriter) { out.members(entry) })
-		})
-	})
+	return auditReply{p.items, p.next}, err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"net/http"
 	"regexp"
 	"strings"
@@ -11,7 +12,6 @@ import (
 const (
 	gatePath      = "/gate"
 	nginxGatePath = "/gate/nginx"
-	repeatWindow  = 60 * time.Second
 )
 
 var (
@@ -26,56 +26,44 @@ var (
 	errBadUserHeader = &fault{code: codeBadUserHeader, detail: "the proxy must set the header in GATE_USER_HEADER to one valid user id"}
 )
 
-func (c *call) isGate() bool { return c.r.URL.Path == gatePath || c.r.URL.Path == nginxGatePath }
+func (r *request) isGate() bool { return r.URL.Path == gatePath || r.URL.Path == nginxGatePath }
 
-// deny notes why a call is refused, and reports whether it has also sent the
-// reply. It does for nginx, which turns a 429 into a 500 and closes its
-// connection on any body. A proxy's own mistakes keep theirs, for the operator.
-func (c *call) deny(status int, code string) (sent bool) {
-	c.code = code
-	if !c.isGate() {
-		return false
-	}
-	c.setHeader("X-Gate-Reason", code)
-	if status == http.StatusTooManyRequests {
+// nginxStatus says which refusals nginx must get with no body, and with which status. It turns a 429 into
+// a 500, and closes its connection on any body. A proxy's own mistakes keep theirs, for the operator.
+func nginxStatus(p *problem) (status int, bare bool) {
+	if status = p.Status; status == http.StatusTooManyRequests {
 		status = http.StatusForbidden
 	}
-	sent = c.r.URL.Path == nginxGatePath && code != string(codeBadMachineKey) &&
-		(status == http.StatusUnauthorized || status == http.StatusForbidden)
-	if sent {
-		c.WriteHeader(status)
-	}
-	return sent
+	return status, p.Code != codeBadMachineKey.name && (status == http.StatusUnauthorized || status == http.StatusForbidden)
 }
 
-// gate decides one request for a reverse proxy, and charges it if it passes.
-func (s *server) gate(c *call) error {
-	methods, uris := c.r.Header["X-Forwarded-Method"], c.r.Header["X-Forwarded-Uri"]
+// A gateRequest is a proxy's question about one request of an API's client.
+type gateRequest struct {
+	client  client
+	user    userID
+	target  *target
+	proxyID string // the proxy's own name for the request, if it may ask twice
+	invalid error  // a bad key or path, which still counts against the client's address
+}
+
+func (s *server) parseGate(r *request) (in gateRequest, err error) {
+	methods, uris := r.Header["X-Forwarded-Method"], r.Header["X-Forwarded-Uri"]
 	if len(methods) != 1 || len(uris) != 1 || methods[0] == "" || uris[0] == "" {
-		return errNoForwardedRequest
+		return in, errNoForwardedRequest
 	}
-	if s.addresses != nil && !s.trustedProxies.contains(c.peer()) {
-		return errUntrustedProxy
-	}
-	asked, pathErr := parseTarget(methods[0], uris[0], methodOverrides(c.r.Header))
-	if err := firstError(s.gateUser(c), pathErr); err != nil {
-		if !s.passAddress(c, s.takeAddress(c)) {
-			return nil
+	if s.addresses != nil {
+		if !s.trustedProxies.contains(r.peer()) {
+			return in, errUntrustedProxy
 		}
-		return err
+		in.client = r.client(s.trustedProxies)
 	}
-	window, err := s.decideOnce(c, asked)
-	if !s.passAddress(c, window) {
-		return nil
+	if ids := r.Header[s.gateRequestIDHeader]; len(ids) == 1 {
+		in.proxyID = ids[0]
 	}
-	if err != nil || !s.passQuota(c) {
-		return err
-	}
-	if c.outcome.overLimit {
-		c.setHeader("X-Gate-Reason", string(resultOverLimit))
-	}
-	c.setHeader("X-User-Id", string(c.user))
-	return c.sendEmpty(http.StatusOK)
+	in.target, err = parseTarget(methods[0], uris[0], methodOverrides(r.Header))
+	in.invalid = firstError(s.gateUser(r), err)
+	in.user = r.user
+	return in, nil
 }
 
 // PHP and others read any punctuation in a header's name as a hyphen.
@@ -90,47 +78,69 @@ func methodOverrides(header http.Header) (methods []string) {
 	return methods
 }
 
-func (s *server) gateUser(c *call) (err error) {
+func (s *server) gateUser(r *request) (err error) {
 	if s.gateUserHeader == "" {
-		return keyHolder(s, c)
+		return keyHolder(s, r)
 	}
-	if lines := c.r.Header[s.gateUserHeader]; len(lines) == 1 {
-		if c.user, err = parseUserID(lines[0]); err == nil {
+	if lines := r.Header[s.gateUserHeader]; len(lines) == 1 {
+		if r.user, err = parseUserID(lines[0]); err == nil {
 			return nil
 		}
 	}
 	return errBadUserHeader
 }
 
-// decideOnce gives a proxy that asks twice about one request the first answer again.
-func (s *server) decideOnce(c *call, asked *target) (allowance, error) {
-	ids := c.r.Header[s.gateRequestIDHeader]
-	if len(ids) != 1 || ids[0] == "" {
-		return s.decideRequest(c, asked)
-	}
-	first := s.gateRepeats.find(hashKey(ids[0]+"\n"+string(c.user)+"\n"+string(asked.name)+"\n"+asked.rawPath), c.began)
-	first.mu.Lock()
-	defer first.mu.Unlock()
-	if first.decided {
-		c.outcome = first.outcome.clone()
-		c.outcome.duplicate = true
-		return first.window, nil
-	}
-	window, err := s.decideRequest(c, asked)
-	if err == nil {
-		first.decided, first.window, first.outcome = true, window, c.outcome.clone()
-	}
-	return window, err
+// A gateReply carries its own error, since that too goes out with the address limit's headers.
+type gateReply struct {
+	address allowance
+	*outcome
+	err error
 }
 
-func (s *server) decideRequest(c *call, asked *target) (allowance, error) {
-	window := s.takeAddress(c)
-	if window.refused() {
-		return window, nil
+// gate decides one request, and charges it if it passes. A proxy that asks twice gets the first answer again.
+func (s *server) gate(ctx context.Context, in gateRequest) (gateReply, error) {
+	if in.invalid != nil || in.proxyID == "" {
+		return s.decideGate(ctx, in), nil
 	}
-	c.usage = usage{operation: opConsume, user: c.user, target: asked, quantity: 1}
-	return window, s.meter.write(&c.usage, &c.outcome)
+	first := s.gateRepeats.find(hashKey(in.proxyID+"\n"+string(in.user)+"\n"+string(in.target.name)+"\n"+in.target.rawPath), s.clock())
+	first.mu.Lock()
+	defer first.mu.Unlock()
+	reply := first.reply
+	if !first.decided {
+		reply = s.decideGate(ctx, in)
+		first.reply, first.decided = reply, reply.err == nil
+	} else if reply.outcome != nil {
+		reply.outcome = new(*reply.outcome)
+		reply.duplicate = true
+	}
+	return reply, nil
 }
+
+func (s *server) decideGate(ctx context.Context, in gateRequest) gateReply {
+	reply := gateReply{address: s.takeAddress(in.client), err: in.invalid}
+	if !reply.address.refused() && reply.err == nil {
+		reply.outcome, reply.err = s.meter.write(ctx, &usage{work: work{operation: opConsume, quantity: 1}, user: in.user, target: in.target})
+	}
+	return reply
+}
+
+func (g *gateReply) send(x *exchange) error {
+	if err := x.server.passAddress(x.Header(), g.address); err != nil {
+		return err
+	}
+	if err := x.server.orRefusal(g.outcome, g.err); err != nil {
+		return err
+	}
+	if setRateLimitHeaders(x.Header(), &g.decision); g.overLimit {
+		x.Header().Set("X-Gate-Reason", string(resultOverLimit))
+	}
+	x.Header().Set("X-User-Id", string(g.user))
+	x.WriteHeader(http.StatusOK)
+	return nil
+}
+
+// repeatWindow is how long a proxy may ask again about one request for free.
+const repeatWindow = 60 * time.Second
 
 // A repeatTable remembers the latest gate decisions, and forgets the oldest first.
 type repeatTable struct {
@@ -146,8 +156,7 @@ type repeat struct {
 
 	mu      sync.Mutex // held while deciding, so that a concurrent repeat waits for the answer
 	decided bool
-	window  allowance
-	outcome outcome
+	reply   gateReply
 }
 
 func newRepeatTable(capacity int) *repeatTable {

@@ -155,7 +155,7 @@ func TestUserKeysAreListedWithoutTheirSecret(t *testing.T) {
 	r.losePower()
 	equal(t, "ids", fmt.Sprint(pages(r.admin(), "/keys?user_id=7&limit=2", "keys", "key_id")), fmt.Sprint(ids))
 	all := r.admin().get("/keys").want(200, `"keys":[{},{},{"user_id":70},{}]`)
-	equal(t, "a key is listed", strings.Contains(all.text, userKeyPrefix), false)
+	equal(t, "a key is listed", strings.Contains(all.text, apiKeyPrefix), false)
 
 	r.stranger().with("Authorization", "bearer  "+created.field("key")).get("/me").want(200, `"user_id":7,"daily_limit":1000`)
 	r.stranger().with("Authorization", "Bearer for-the-api", "X-Api-Key", created.field("key")).get("/me").want(200)

@@ -90,6 +90,20 @@ func (f field) eachField(visit func(field) error) error {
 	return nil
 }
 
+// onlyField returns the one member that an object must have.
+func (f field) onlyField(name string) (found field, err error) {
+	err = f.eachField(func(member field) error {
+		if found = member; member.name != name {
+			return member.unknown(name)
+		}
+		return nil
+	})
+	if err == nil && found.raw == "" {
+		err = missing(name)
+	}
+	return found, err
+}
+
 func (f field) items(most int) ([]field, error) {
 	if f.raw[0] != '[' {
 		return nil, invalid(f.name, "must be a JSON array")
@@ -209,7 +223,7 @@ func (f field) note() (string, error) {
 	return fromText(f, func(text string) (string, error) { return parseText(f.name, strings.TrimSpace(text), maxNoteChars) })
 }
 
-func (f field) limit() (limit, error) {
+func (f field) limitSize() (limitSize, error) {
 	if strings.EqualFold(f.raw, `"unlimited"`) {
 		return unlimited, nil
 	}
@@ -217,39 +231,36 @@ func (f field) limit() (limit, error) {
 	if err != nil {
 		return 0, invalid(f.name, `must be an integer above 0 and below 10^15, without quotes, or "unlimited"`)
 	}
-	return limit(n), nil
+	return limitSize(n), nil
 }
 
-func (f field) endpointLimits() (endpointLimits, error) {
-	limits := endpointLimits{}
+func (f field) endpointLimits() (*endpointLimits, error) {
+	sizes, seen := map[endpoint]limitSize{}, map[string]bool{}
 	err := f.eachField(func(member field) error {
 		name, err := parseEndpoint(member.name)
-		l := unlimited // which reads back as null
+		size := unlimited // It reads back as null.
 		if err == nil && !member.isNull() {
-			l, err = member.limit()
+			size, err = member.limitSize()
 		}
-		i, listed := limits.search(name)
+		folded := strings.ToLower(string(name))
 		switch {
 		case err != nil:
 			return invalid(f.name, "has a bad entry: "+err.Error())
-		case listed:
+		case seen[folded]:
 			return invalid(f.name, fmt.Sprintf("names %q twice; endpoints match in any case", name))
-		case len(limits) == maxEndpointLimits:
+		case len(sizes) == maxEndpointLimits:
 			return invalid(f.name, fmt.Sprintf("must name at most %d endpoints", maxEndpointLimits))
 		}
-		limits = slices.Insert(limits, i, endpointLimit{name, l})
+		sizes[name], seen[folded] = size, true
 		return nil
 	})
-	return limits, err
+	return newEndpointLimits(sizes), err
 }
 
-// cutToBytes shortens text without splitting a character.
-func cutToBytes(text string, most int) string {
-	if len(text) <= most {
-		return text
+// orCleared parses a field, or gives the zero value for null.
+func orCleared[T any](f field, parse func() (T, error)) (value T, err error) {
+	if f.isNull() {
+		return value, nil
 	}
-	for most > 0 && !utf8.RuneStart(text[most]) {
-		most--
-	}
-	return text[:most]
+	return parse()
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -29,7 +28,7 @@ const (
 
 func newMetrics() *metrics {
 	m := &metrics{decisions: map[reason]*atomic.Int64{resultAllowed: {}, resultOverLimit: {}, resultDuplicate: {}}}
-	for refusal := range limitNames {
+	for refusal := range reasonTexts {
 		m.decisions[refusal] = new(atomic.Int64)
 	}
 	m.unrouted = m.addRoute("unrouted")
@@ -66,29 +65,6 @@ func (r *routeStats) observe(status int, elapsed time.Duration) {
 	r.latency.observe(int64(max(elapsed, 0)))
 }
 
-type histogram struct {
-	bounds  []int64
-	perUnit float64        // observed values in one exposed unit
-	counts  []atomic.Int64 // one more than bounds
-	sum     atomic.Int64
-}
-
-func newHistogram(perUnit float64, bounds ...int64) *histogram {
-	return &histogram{bounds: bounds, perUnit: perUnit, counts: make([]atomic.Int64, len(bounds)+1)}
-}
-
-func newCountHistogram() *histogram { return newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048) }
-
-func newDurationHistogram() *histogram {
-	return newHistogram(1e9, 1e5, 2.5e5, 5e5, 1e6, 2.5e6, 5e6, 1e7, 2.5e7, 5e7, 1e8, 2.5e8, 1e9, 1e10)
-}
-
-func (h *histogram) observe(value int64) {
-	bucket, _ := slices.BinarySearch(h.bounds, value)
-	h.counts[bucket].Add(1)
-	h.sum.Add(value)
-}
-
 // An exposition is a page in the Prometheus text format.
 type exposition struct{ bytes.Buffer }
 
@@ -122,13 +98,13 @@ func (e *exposition) histogram(name, label string, h *histogram) {
 func (m *metrics) expose(e *exposition) {
 	var used []*routeStats
 	// Prometheus sees no rise in a series that is new, so the 5xx statuses are there from the start.
-	faults := slices.Collect(maps.Values(faultStatus))
+	faults := []int{codeInternal.status, codeOverloaded.status, codeOldProtocol.status}
 	e.describe("requests_total", "counter", "Requests by route and status. A status below 500 appears once it has been sent.")
 	for _, r := range m.routes {
 		var total int64
 		for status := range r.byStatus {
 			n := r.byStatus[status].Load()
-			if n > 0 || status >= http.StatusInternalServerError && slices.Contains(faults, status) {
+			if n > 0 || slices.Contains(faults, status) {
 				fmt.Fprintf(e, "meterd_requests_total{route=%q,status=\"%d\"} %d\n", r.pattern, status, n)
 			}
 			total += n

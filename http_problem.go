@@ -5,47 +5,11 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
+	"time"
 )
 
-// statusClientGone is nginx's status for a client that left, which is no failure of the server's.
-const statusClientGone = 499
-
 var errClientGone = &fault{code: codeClientGone, detail: "the connection was closed before the report was ready; keep it open until the reply"}
-
-var faultStatus = map[faultCode]int{
-	codeBadJSON:         http.StatusBadRequest,
-	codeBadAdminKey:     http.StatusUnauthorized,
-	codeBadMachineKey:   http.StatusUnauthorized,
-	codeBadUserKey:      http.StatusUnauthorized,
-	codeBadUserHeader:   http.StatusUnauthorized,
-	codeForbidden:       http.StatusForbidden,
-	codeBadPath:         http.StatusForbidden,
-	codeNotFound:        http.StatusNotFound,
-	codeWrongMethod:     http.StatusMethodNotAllowed,
-	codeBodyTimeout:     http.StatusRequestTimeout,
-	codeHoldClosed:      http.StatusConflict,
-	codePlanInUse:       http.StatusConflict,
-	codeDayClosed:       http.StatusConflict,
-	codeTableFull:       http.StatusConflict,
-	codeEventsRemoved:   http.StatusGone,
-	codeBodyTooLarge:    http.StatusRequestEntityTooLarge,
-	codeBadEncoding:     http.StatusUnsupportedMediaType,
-	codeOverShare:       http.StatusTooManyRequests,
-	codeInvalidValue:    http.StatusUnprocessableEntity,
-	codeMissingField:    http.StatusUnprocessableEntity,
-	codeUnknownField:    http.StatusUnprocessableEntity,
-	codeInvalidBatch:    http.StatusUnprocessableEntity,
-	codeKeyReused:       http.StatusUnprocessableEntity,
-	codeTotalTooLarge:   http.StatusUnprocessableEntity,
-	codeClientGone:      statusClientGone,
-	codeProxyMisconfig:  http.StatusInternalServerError,
-	codeUntrustedProxy:  http.StatusInternalServerError,
-	codeInternal:        http.StatusInternalServerError,
-	codeOverloaded:      http.StatusServiceUnavailable,
-	codeDiskLow:         http.StatusServiceUnavailable,
-	codeStoreNotWriting: http.StatusServiceUnavailable,
-	codeOldProtocol:     http.StatusHTTPVersionNotSupported,
-}
 
 // challenges tell the receiver of a 401 what to send. A browser opens no login box for these schemes.
 var challenges = map[faultCode]string{
@@ -55,47 +19,82 @@ var challenges = map[faultCode]string{
 	codeBadUserHeader: "ProxyLogin",
 }
 
-// sendProblem answers with an RFC 9457 problem. Only a fault's own words reach the caller.
-func (s *server) sendProblem(c *call, err error) {
-	f, known := errors.AsType[*fault](hideDamage(err))
+// A problem is an error as RFC 9457 has it.
+type problem struct {
+	Type           string        `json:"type"`
+	Title          string        `json:"title"`
+	Status         int           `json:"status"`
+	Code           string        `json:"code"`
+	Detail         string        `json:"detail"`
+	Field          string        `json:"field,omitzero"`
+	Errors         []itemProblem `json:"errors,omitzero"`
+	*decisionReply               // of a refusal
+}
+
+type itemProblem struct {
+	Index  int    `json:"index"`
+	Code   string `json:"code"`
+	Field  string `json:"field"`
+	Detail string `json:"detail"`
+}
+
+// sendError answers with a problem, but for the two refusals that must have another form.
+func (x *exchange) sendError(err error) {
+	var p problem
+	if refused, ok := errors.AsType[refusal](err); ok {
+		p = x.refusalProblem(refused)
+	} else {
+		p = x.faultProblem(err)
+	}
+	if x.code = p.Code; x.isGate() {
+		x.Header().Set("X-Gate-Reason", p.Code)
+	}
+	if status, bare := nginxStatus(&p); bare && x.URL.Path == nginxGatePath {
+		x.WriteHeader(status)
+	} else if p.Code == codeAddressLimit.name {
+		x.send(p.Status, "text/plain; charset=utf-8", []byte(p.Detail))
+	} else {
+		p.Type, p.Title = "about:blank", cmp.Or(http.StatusText(p.Status), "Client Closed Request")
+		_ = sendJSON(x, p.Status, "application/problem+json", &p) // A problem holds nothing that JSON cannot.
+	}
+}
+
+func (x *exchange) refusalProblem(r refusal) problem {
+	reply, status := newDecisionReply(r.outcome), http.StatusTooManyRequests
+	if reply.head(x.Header()); r.wait != never {
+		setRetryAfter(x.Header(), r.wait)
+	}
+	if r.reason == suspended && x.isGate() {
+		status = http.StatusForbidden
+	}
+	return problem{Status: status, Code: string(r.reason), Detail: r.Error(), decisionReply: &reply}
+}
+
+// faultProblem lets only a fault's own words reach the caller. Any other error goes to the log.
+func (x *exchange) faultProblem(err error) problem {
+	f, known := errors.AsType[*fault](err)
 	if errors.Is(err, context.Canceled) {
 		f = errClientGone
 	} else if !known {
-		s.log.Error("request failed", "request_id", c.id, "error", err)
+		x.server.log.Error("request failed", "request_id", x.id, "error", err)
 		f = &fault{code: codeInternal, detail: "meterd failed; its log has the cause under this request's id"}
 	}
-	status := cmp.Or(faultStatus[f.code], http.StatusInternalServerError)
-	if status == http.StatusServiceUnavailable {
-		c.setHeader("Retry-After", "1")
+	p := problem{Status: f.code.status, Code: f.code.name, Detail: f.detail, Field: f.field}
+	for _, item := range f.items {
+		p.Errors = append(p.Errors, itemProblem{item.index, item.code.name, item.field, item.detail})
 	}
-	if status == http.StatusUnauthorized {
-		c.setHeader("WWW-Authenticate", challenges[f.code])
+	if p.Status == http.StatusServiceUnavailable || f.wait > 0 {
+		setRetryAfter(x.Header(), f.wait)
 	}
-	if c.deny(status, string(f.code)) {
-		return
+	if p.Status == http.StatusUnauthorized {
+		x.Header()["WWW-Authenticate"] = []string{challenges[f.code]}
 	}
-	out := c.problem(status, f.detail)
-	if f.field != "" {
-		out.text("field", f.field)
+	if f.code == codeOverShare {
+		x.Header().Set("Connection", "close") // This also drops what the client has pipelined.
 	}
-	if f.items != nil {
-		writeList(out, "errors", f.items, func(item itemFault) {
-			out.int("index", int64(item.index))
-			out.text("code", string(item.code))
-			out.text("field", item.field)
-			out.text("detail", item.detail)
-		})
-	}
-	_ = c.sendJSON(status)
+	return p
 }
 
-// problem opens a reply with the members that every problem has. deny comes first.
-func (c *call) problem(status int, detail string) *jsonWriter {
-	out := c.reply()
-	out.text("type", "about:blank")
-	out.text("title", cmp.Or(http.StatusText(status), "Client Closed Request"))
-	out.int("status", int64(status))
-	out.text("code", c.code)
-	out.text("detail", detail)
-	return out
+func setRetryAfter(h http.Header, wait time.Duration) {
+	h.Set("Retry-After", strconv.FormatInt(secondsUntil(wait), 10))
 }

@@ -18,7 +18,7 @@ func TestEvery401SaysWhatToSend(t *testing.T) {
 	for _, setting := range []string{"GATE_USER_HEADER=", "GATE_USER_HEADER=X-Login"} {
 		r := newRig(t, setting)
 		wrong := r.stranger().with("X-Admin-Key", "wrong", "X-Machine-Key", "wrong", "Authorization", "Bearer wrong")
-		for _, route := range apiRoutes() {
+		for _, route := range r.server.routes() {
 			method, target, _ := strings.Cut(wildcard.ReplaceAllString(route.pattern, "7"), " ")
 			for _, c := range []caller{r.stranger(), wrong, r.machine(), r.holderOf("7")} {
 				got := c.with("X-Forwarded-Method", "GET", "X-Forwarded-Uri", "/").send(method, target, "")
@@ -35,8 +35,8 @@ func TestEvery401SaysWhatToSend(t *testing.T) {
 			}
 		}
 	}
-	for code, status := range faultStatus {
-		if status == http.StatusUnauthorized && (!seen[string(code)] || want[string(code)] == "") {
+	for code, status := range faultStatuses(t) {
+		if status == "401" && (!seen[code] || want[code] == "") {
 			t.Errorf("no route was seen to send a challenge with %s", code)
 		}
 	}

@@ -1,131 +1,99 @@
 package main
 
 import (
-	"net/http"
+	"context"
+
+	"github.com/oklog/ulid/v2"
 )
 
-// Reading usage back: status, breakdown, events and the overview.
-
-func (s *server) status(c *call) error {
-	if err := s.meter.status(c.user, &c.outcome); err != nil {
-		return err
-	}
-	out := c.reply()
-	c.outcome.renderStatus(out, c.user)
-	if q := c.outcome.terms.quota; !q.Deleted {
-		q.renderAccount(out)
-		// The page edits overrides, and only the admin has any use for them.
-		if c.actor != (actor{}) {
-			out.raw("overrides", string(encodeDocument(&q.rules)))
-		}
-	}
-	return c.sendJSON(http.StatusOK)
-}
-
-func (s *server) dateOrToday(c *call) (day, error) {
-	if text := c.query.Get("date"); text != "" {
-		return parseDay("date", text)
-	}
-	return s.meter.currentDay(), nil
-}
-
-// requestedDays reads from and to, or else date.
-func (s *server) requestedDays(c *call) (days span, isRange bool, err error) {
-	from, to := c.query.Get("from"), c.query.Get("to")
-	if from == "" && to == "" {
-		d, err := s.dateOrToday(c)
-		return span{d, d}, false, err
-	}
-	if c.query.Get("date") != "" {
+// parseDays reads from and to, or else date.
+func parseDays(r *request) (days daysOrToday, isRange bool, err error) {
+	from, to, one := r.query.Get("from"), r.query.Get("to"), r.query.Get("date")
+	switch isRange = from != "" || to != ""; {
+	case isRange && one != "":
 		return days, true, invalid("date", "cannot go with from and to; send one or the other")
+	case isRange:
+		asked, err := parseSpan(from, to)
+		return daysOrToday{&asked}, true, err
+	case one != "":
+		d, err := parseDay("date", one)
+		return daysOrToday{&span{d, d}}, false, err
 	}
-	days, err = parseSpan(from, to)
-	return days, true, err
+	return days, false, nil
 }
 
-func (s *server) breakdown(c *call) error {
-	days, isRange, err := s.requestedDays(c)
-	if err != nil {
-		return err
-	}
-	b, err := s.meter.breakdown(c.r.Context(), c.user, days)
-	if err != nil {
-		return err
-	}
-	out := c.reply()
-	out.user(c.user)
-	if isRange {
-		days.render(out)
+type breakdownRequest struct {
+	user    userID
+	days    daysOrToday
+	isRange bool
+}
+
+func parseBreakdown(r *request) (breakdownRequest, error) {
+	days, isRange, err := parseDays(r)
+	return breakdownRequest{r.user, days, isRange}, err
+}
+
+type breakdownReply struct {
+	User          shownUser       `json:"user_id"`
+	Date          *date           `json:"date,omitzero"`
+	From          *date           `json:"from,omitzero"`
+	To            *date           `json:"to,omitzero"`
+	Total         int64           `json:"total"`
+	TotalQuantity int64           `json:"total_quantity"`
+	Breakdown     []endpointTotal `json:"breakdown"`
+	Days          []dayTotal      `json:"days,omitzero"`
+}
+
+func (s *server) breakdown(ctx context.Context, in breakdownRequest) (breakdownReply, error) {
+	b, err := s.meter.breakdown(ctx, in.user, in.days)
+	reply := breakdownReply{User: shownUser(in.user), Total: b.Count, TotalQuantity: b.Quantity, Breakdown: b.byEndpoint}
+	if in.isRange {
+		reply.From, reply.To, reply.Days = new(date(b.days.from)), new(date(b.days.to)), b.byDay
 	} else {
-		out.day("date", days.from)
+		reply.Date = new(date(b.days.from))
 	}
-	out.int("total", b.count)
-	out.int("total_quantity", b.quantity)
-	writeList(out, "breakdown", b.endpoints, func(e endpointTotal) {
-		out.text("endpoint", string(e.endpoint))
-		e.render(out)
-	})
-	if isRange {
-		writeList(out, "days", b.days, func(d dayTotal) {
-			out.day("date", d.day)
-			d.render(out)
-		})
-	}
-	return c.sendJSON(http.StatusOK)
+	return reply, err
 }
 
-func (s *server) listEvents(c *call) error {
-	cursor, err := c.idCursor()
-	if err != nil {
-		return err
-	}
-	d, err := s.dateOrToday(c)
-	if err != nil {
-		return err
-	}
-	if !cursor.IsZero() && c.query.Get("date") == "" {
-		d, _ = locateEvent(cursor) // paging goes on across midnight
-	}
-	return s.sendPage(c, "events", func(v view, p *page) error {
-		return v.eventsBefore(c.user, d, cursor, func(ev *event) error { return p.add(ev.id().String(), ev.render) })
-	})
+type eventsRequest struct {
+	user userID
+	day  daysOrToday
+	pageRequest[ulid.ULID]
 }
 
-func (s *server) overview(c *call) error {
-	days, _, err := s.requestedDays(c)
-	if err != nil {
-		return err
-	}
-	most, err := c.pageSize()
-	if err != nil {
-		return err
-	}
+func parseEventList(r *request) (eventsRequest, error) {
+	asked, _, err := parseDays(r)
+	paging, pageErr := parsePage(r, ulid.ParseStrict)
+	return eventsRequest{r.user, asked, paging}, firstError(err, pageErr)
+}
+
+type eventsReply struct {
+	Events     []eventRecord `json:"events"`
+	NextCursor *string       `json:"next_cursor"`
+}
+
+func (s *server) listEvents(ctx context.Context, in eventsRequest) (eventsReply, error) {
+	p := newPage[eventRecord](in.size)
+	err := s.meter.listEvents(ctx, in.user, in.day, in.after, func(ev *event) error { return p.add(ev.record(), ev.id.String()) })
+	return eventsReply{p.items, p.next}, err
+}
+
+type overviewRequest struct {
+	days daysOrToday
+	most int
+}
+
+func parseOverview(r *request) (overviewRequest, error) {
+	days, _, err := parseDays(r)
+	most, sizeErr := parsePageSize(r)
+	return overviewRequest{days, most}, firstError(err, sizeErr)
+}
+
+func (s *server) overview(ctx context.Context, in overviewRequest) (overview, error) {
 	release, err := s.takeStream()
 	if err != nil {
-		return err
+		return overview{}, err
 	}
 	defer release()
-	o, err := s.meter.overview(c.r.Context(), days, most)
-	if err != nil {
-		return err
-	}
-	out := c.reply()
-	out.day("today", o.today)
-	out.text("timezone", s.meter.calendar.zone.String())
-	days.render(out)
-	out.int("active_users", o.activeUsers)
-	out.int("total", o.count)
-	out.int("total_quantity", o.quantity)
-	writeList(out, "top", o.top, func(u userTotal) {
-		out.user(u.user)
-		out.textOrNull("plan", string(u.plan))
-		u.render(out)
-	})
-	out.int("near_limit_users", o.nearCount)
-	writeList(out, "near_limit", o.near, func(u userGauge) {
-		out.user(u.user)
-		out.textOrNull("plan", string(u.plan))
-		u.gauge.render(out)
-	})
-	return c.sendJSON(http.StatusOK)
+	return s.meter.overview(ctx, in.days, in.most)
 }

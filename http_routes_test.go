@@ -65,7 +65,7 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	trusted := r.stranger().from("10.0.0.1:1")
 	credentials := map[string]caller{
 		"none":  r.stranger(),
-		"wrong": r.stranger().with("X-Admin-Key", testMachineKey, "X-Machine-Key", testAdminKey, "X-Api-Key", userKeyPrefix+"X"),
+		"wrong": r.stranger().with("X-Admin-Key", testMachineKey, "X-Machine-Key", testAdminKey, "X-Api-Key", apiKeyPrefix+"X"),
 		"admin": r.admin(), "machine": r.machine(), "machine=7": r.machine().with("X-User-Id", "7"), "machine=8": r.machine().with("X-User-Id", "8"),
 		"key7": r.holderOf("7"), "key8": r.holderOf("8"), "claim7": r.stranger().with("X-User-Id", "7"),
 		"trusted": trusted, "trusted=7": trusted.with("X-User-Id", "7"), "trusted=8": trusted.with("X-User-Id", "8"),
@@ -77,9 +77,9 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 		cells := strings.Fields(line)
 		rows[cells[0]+" "+cells[1]] = cells[2:]
 	}
-	equal(t, "rows in the matrix", len(rows), len(apiRoutes()))
+	equal(t, "rows in the matrix", len(rows), len(r.server.routes()))
 
-	for _, route := range apiRoutes() {
+	for _, route := range r.server.routes() {
 		equal(t, "cells for "+route.pattern, len(rows[route.pattern]), len(credentials))
 		r.admin().put("/plans/pro", "{}").want(200)
 		_, keyID := r.newKey("7")
@@ -106,5 +106,5 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 func TestRouteWithNoRuleCannotBeServed(t *testing.T) {
 	r := newRig(t)
 	defer func() { equal(t, "registering it panicked", recover() != nil, true) }()
-	r.server.register(route{pattern: "GET /open", handle: (*server).openAPI})
+	r.server.register(route{pattern: "GET /open", serve: typed(parseAssetName, readAsset)})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -22,23 +21,14 @@ const (
 const (
 	holderTurns   = 2 // reports of all key holders at once
 	operatorTurns = 4 // reports of the machine, the admin and trusted callers at once
-	fileTurns     = 8 // Each reply is a copy of its file.
 	batchTurns    = 8
 	batchTurnTime = 100 * time.Millisecond // A batch that takes longer is waiting for the disk.
 	maxTurnWait   = 2 * time.Second        // for a key holder
 	longQueue     = 256                    // Past it, a user may have only one report.
 )
 
-// An overShare refuses a key holder, and says when to come back.
-type overShare struct {
-	*fault
-	wait time.Duration
-}
-
-func (o overShare) Unwrap() error { return o.fault }
-
 func refuseShare(wait time.Duration, detail string) error {
-	return overShare{&fault{code: codeOverShare, detail: detail + "; try again after Retry-After"}, wait}
+	return &fault{code: codeOverShare, detail: detail + "; try again after Retry-After", wait: wait}
 }
 
 var (
@@ -183,29 +173,5 @@ func (t *shareTable) grant() {
 		t.waiting[next].share.running = true
 		close(t.waiting[next].granted)
 		t.waiting = slices.Delete(t.waiting, next, next+1)
-	}
-}
-
-// A turnstile lets so many through at once, in order of arrival.
-type turnstile chan struct{}
-
-func (t turnstile) takeTurn(ctx context.Context) (end func(), err error) {
-	select {
-	case t <- struct{}{}:
-		runtime.Gosched() // Turns would otherwise pass from one to the next ahead of all small calls.
-		return func() { <-t }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-// takeBriefTurn ends the turn after most, if the caller has not.
-func (t turnstile) takeBriefTurn(most time.Duration) (end func()) {
-	yield, _ := t.takeTurn(context.Background()) // It fails only when its context ends.
-	lapse := time.AfterFunc(most, yield)
-	return func() {
-		if lapse.Stop() {
-			yield()
-		}
 	}
 }

@@ -100,7 +100,7 @@ func TestKeyHoldersCannotFillTheConnections(t *testing.T) {
 		for range 4 {
 			sent(t, dial(), rawRequest("GET /usage/7/breakdown", "X-Api-Key: "+secret))
 		}
-		equal(t, "status", exchange(t, dial(), rawPost("/usage", usageBody("8", "a"))), 201)
+		equal(t, "status", roundTrip(t, dial(), rawPost("/usage", usageBody("8", "a"))), 201)
 	})
 }
 
@@ -111,13 +111,13 @@ func TestOnlyAWideBreakdownWaitsForAnother(t *testing.T) {
 			fillEndpoints(r, "7", fmt.Sprint("day", day), maxDayEndpoints)
 			r.advance(24 * time.Hour)
 		}
-		r.meter.rangeSlots <- struct{}{}
+		r.meter.wideBreakdowns <- struct{}{}
 		wide := inBackground(func() reply { return r.breakdown("7", "from=2027-03-10&to=2027-03-14") })
 		r.breakdown("7", "from=2027-03-10&to=2027-03-13").want(200, `"total":4000`)
 		synctest.Wait()
 		equal(t, "replies to the wide one", len(wide), 0)
-		<-r.meter.rangeSlots
+		<-r.meter.wideBreakdowns
 		(<-wide).want(200, `"total":5000`)
-		equal(t, "slots still taken", len(r.meter.rangeSlots), 0)
+		equal(t, "slots still taken", len(r.meter.wideBreakdowns), 0)
 	})
 }

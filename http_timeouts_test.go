@@ -18,9 +18,9 @@ func rawGet(path string) string {
 func TestBusyConnectionOutlivesItsTimeoutsAndIdleOneDoesNot(t *testing.T) {
 	inBubble(t, nil, func(t *testing.T, _ *rig, dial func() net.Conn) {
 		conn := dial()
-		for range 2 * idleTimeout / (deadlineSlack / 2) {
-			time.Sleep(deadlineSlack / 2)
-			equal(t, "status", exchange(t, conn, rawGet("/quotas/7")), http.StatusOK)
+		for range 2 * idleTimeout / (time.Second) {
+			time.Sleep(time.Second)
+			equal(t, "status", roundTrip(t, conn, rawGet("/quotas/7")), http.StatusOK)
 		}
 		began := time.Now()
 		_, err := io.ReadAll(conn)

@@ -1,199 +1,229 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/oklog/ulid/v2"
 )
 
 // The machine's calls: recording, deciding and holding usage.
 
-func (s *server) record(c *call) error {
-	if err := s.writeUsage(c, &recordForm); err != nil {
-		return err
-	}
-	out := c.recorded()
-	out.text("endpoint", string(c.usage.endpoint))
-	return c.sendJSON(http.StatusCreated)
+type recordReply struct {
+	Recorded  bool      `json:"recorded"`
+	User      shownUser `json:"user_id"`
+	Quantity  int64     `json:"quantity"`
+	Day       date      `json:"day_key"`
+	EventID   ulid.ULID `json:"event_id"`
+	Duplicate bool      `json:"duplicate,omitzero"`
+	Endpoint  endpoint  `json:"endpoint,omitzero"` // of a record
+	HoldID    ulid.ULID `json:"hold_id,omitzero"`  // of a settle
 }
 
-func (c *call) recorded() *jsonWriter {
-	counted, _ := locateEvent(c.outcome.id)
-	out := c.reply()
-	out.bool("recorded", true)
-	out.user(c.user)
-	out.int("quantity", c.usage.quantity)
-	out.day("day_key", counted)
-	out.id("event_id", c.outcome.id)
-	out.flag("duplicate", c.outcome.duplicate)
-	return out
+func (r *recordReply) head(http.Header) int {
+	if r.HoldID.IsZero() {
+		return http.StatusCreated
+	}
+	return http.StatusOK
 }
 
-func (c *call) parseWrite(f *form) error {
-	if err := f.parse(c.body, &c.usage); err != nil {
-		return err
-	}
-	return c.usage.addHeaderKey(c.r.Header["Idempotency-Key"])
+// record also serves a settle, which records what a hold was for.
+func (s *server) record(ctx context.Context, u *usage) (recordReply, error) {
+	out, err := s.meter.write(ctx, u)
+	counted, _ := locateEvent(out.id)
+	return recordReply{true, shownUser(u.user), u.quantity, date(counted), out.id, out.duplicate, u.endpoint, u.holdID}, err
 }
 
-func (s *server) writeUsage(c *call, f *form) error {
-	if err := c.parseWrite(f); err != nil {
-		return err
+func (s *server) check(ctx context.Context, u *usage) (decisionReply, error) {
+	answer, err := s.meter.check(ctx, u)
+	if err != nil {
+		return decisionReply{}, err
 	}
-	c.user = c.usage.user
-	return s.meter.write(&c.usage, &c.outcome)
+	return newDecisionReply(&outcome{decision: answer}), nil
 }
 
-func (s *server) check(c *call) error {
-	if err := checkForm.parse(c.body, &c.usage); err != nil {
-		return err
-	}
-	c.user = c.usage.user
-	if err := s.meter.check(&c.usage, &c.outcome); err != nil {
-		return err
-	}
-	c.setRateLimitFields()
-	c.decision(c.reply())
-	return c.sendJSON(http.StatusOK)
+type consumeReply struct {
+	decisionReply
+	EventID ulid.ULID `json:"event_id"`
 }
 
-func (c *call) decision(out *jsonWriter) *jsonWriter {
-	c.outcome.renderDecision(out, c.user)
-	out.limit("limit", c.outcome.terms.Daily)
-	out.flag("duplicate", c.outcome.duplicate)
-	return out
+func (s *server) consume(ctx context.Context, u *usage) (consumeReply, error) {
+	out, err := s.meter.write(ctx, u)
+	if err = s.orRefusal(out, err); err != nil {
+		return consumeReply{}, err
+	}
+	return consumeReply{newDecisionReply(out), out.id}, nil
 }
 
-func (s *server) consume(c *call) error {
-	if err := s.writeUsage(c, &consumeForm); err != nil || !s.passQuota(c) {
-		return err
-	}
-	c.decision(c.reply()).id("event_id", c.outcome.id)
-	return c.sendJSON(http.StatusOK)
+type holdReply struct {
+	decisionReply
+	HoldID    ulid.ULID `json:"hold_id"`
+	ExpiresAt time.Time `json:"expires_at"`
 }
 
-func (s *server) hold(c *call) error {
-	if err := s.writeUsage(c, &holdForm); err != nil || !s.passQuota(c) {
-		return err
-	}
-	out := c.decision(c.reply())
-	out.id("hold_id", c.outcome.id)
-	out.time("expires_at", c.outcome.expires)
-	return c.sendJSON(http.StatusCreated)
+func (r *holdReply) head(h http.Header) int {
+	r.decisionReply.head(h)
+	return http.StatusCreated
 }
 
-func (s *server) holdFromPath(c *call) (err error) {
-	if c.usage.holdID, err = parseULID("hold_id", c.r.PathValue("hold_id")); err != nil {
-		return err
+func (s *server) hold(ctx context.Context, u *usage) (holdReply, error) {
+	out, err := s.meter.write(ctx, u)
+	if err = s.orRefusal(out, err); err != nil {
+		return holdReply{}, err
 	}
-	c.user, err = s.meter.holdUser(c.usage.holdID)
-	c.usage.user = c.user
+	return holdReply{newDecisionReply(out), out.id, out.expires.UTC()}, nil
+}
+
+// parseHoldPath finds the hold of the path, and its user.
+func (s *server) parseHoldPath(r *request) (u *usage, err error) {
+	u = new(usage)
+	if u.holdID, err = parseULID("hold_id", r.PathValue("hold_id")); err == nil {
+		u.user, err = s.meter.holdUser(r.context(), u.holdID)
+	}
+	r.user = u.user
+	return u, err
+}
+
+func (s *server) parseSettle(r *request) (*usage, error) {
+	u, err := settleForm.parseWrite(r)
+	if err != nil {
+		return nil, err
+	}
+	path, err := s.parseHoldPath(r)
+	u.user, u.holdID = path.user, path.holdID
+	return u, err
+}
+
+func (s *server) releaseHold(ctx context.Context, u *usage) (noContent, error) {
+	return noContent{}, s.meter.releaseHold(ctx, u.user, u.holdID)
+}
+
+type batchReply struct {
+	Recorded   int `json:"recorded"`
+	Duplicates int `json:"duplicates"`
+}
+
+func (s *server) recordBatch(ctx context.Context, b batchRequest) (batchReply, error) {
+	duplicates, err := s.meter.recordBatch(ctx, b.items, b.faults)
+	return batchReply{len(b.items) - duplicates, duplicates}, err
+}
+
+// A form lists the fields that one kind of usage call takes.
+type form struct {
+	operation          operation
+	required, optional []string
+}
+
+var (
+	recordForm  = form{opRecord, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key", "occurred_at"}}
+	consumeForm = form{opConsume, []string{"user_id", "endpoint"}, []string{"quantity", "idempotency_key"}}
+	checkForm   = form{opConsume, []string{"user_id"}, []string{"endpoint", "quantity"}}
+	holdForm    = form{opHold, []string{"user_id", "endpoint", "quantity"}, []string{"ttl_seconds", "idempotency_key"}}
+	settleForm  = form{opSettle, []string{"quantity"}, []string{"idempotency_key"}}
+)
+
+func (f *form) parse(r *request) (*usage, error) {
+	u := new(usage)
+	if err := f.parseInto(u, r.body); err != nil {
+		return nil, err
+	}
+	r.user = u.user
+	return u, nil
+}
+
+// parseWrite also takes the Idempotency-Key header, which clients send both quoted and bare.
+func (f *form) parseWrite(r *request) (*usage, error) {
+	u, err := f.parse(r)
+	if err != nil {
+		return nil, err
+	}
+	for _, text := range r.Header["Idempotency-Key"] {
+		if unquoted, err := strconv.Unquote(text); err == nil && text[0] == '"' {
+			text = unquoted
+		}
+		key, err := parseIdempotencyKey(text)
+		if err != nil {
+			return nil, err
+		}
+		if u.key != "" && u.key != key {
+			return nil, invalid("idempotency_key", "differs from the Idempotency-Key header; send one key")
+		}
+		u.key = key
+	}
+	return u, nil
+}
+
+func (f *form) parseInto(u *usage, body field) error {
+	if u.operation, u.quantity = f.operation, 1; f.operation == opHold {
+		u.ttl = defaultHoldTTL
+	}
+	var given uint // one bit for each required field
+	err := body.eachField(func(member field) error {
+		if i := slices.Index(f.required, member.name); i >= 0 {
+			given |= 1 << i
+		} else if !slices.Contains(f.optional, member.name) {
+			return member.unknown(strings.Join(slices.Concat(f.required, f.optional), ", "))
+		} else if member.isNull() && member.name != "quantity" {
+			return nil // A null quantity is most likely a NaN, which must not bill 1.
+		}
+		return parseUsageField(member, u)
+	})
+	for i, name := range f.required {
+		if err == nil && given&(1<<i) == 0 {
+			err = missing(name)
+		}
+	}
 	return err
 }
 
-func (s *server) settle(c *call) error {
-	if err := c.parseWrite(&settleForm); err != nil {
-		return err
+func parseUsageField(member field, u *usage) (err error) {
+	switch member.name {
+	case "user_id":
+		u.user, err = member.userID()
+	case "endpoint":
+		u.endpoint, err = fromText(member, parseEndpoint)
+	case "quantity":
+		u.quantity, err = member.integer(0, maxQuantity)
+	case "idempotency_key":
+		u.key, err = fromText(member, parseIdempotencyKey)
+	case "occurred_at":
+		u.occurredAt, err = member.instant()
+	case "ttl_seconds":
+		var seconds int64
+		seconds, err = member.integer(1, maxHoldSeconds)
+		u.ttl = time.Duration(seconds) * time.Second
 	}
-	if err := s.holdFromPath(c); err != nil {
-		return err
-	}
-	if err := s.meter.write(&c.usage, &c.outcome); err != nil {
-		return err
-	}
-	c.recorded().id("hold_id", c.usage.holdID)
-	return c.sendJSON(http.StatusOK)
+	return err
 }
 
-func (s *server) releaseHold(c *call) error {
-	if err := s.holdFromPath(c); err != nil {
-		return err
-	}
-	if err := s.meter.releaseHold(c.user, c.usage.holdID); err != nil {
-		return err
-	}
-	return c.sendEmpty(http.StatusNoContent)
+// A batchRequest has the events that could be parsed, and the faults of the others.
+type batchRequest struct {
+	items  []batchItem
+	faults []itemFault
 }
 
-func (s *server) recordBatch(c *call) error {
-	if len(c.r.Header["Idempotency-Key"]) > 0 {
-		return invalid("Idempotency-Key", "cannot cover a batch; give each event its own idempotency_key")
+func parseBatch(r *request) (b batchRequest, err error) {
+	if len(r.Header["Idempotency-Key"]) > 0 {
+		return b, invalid("Idempotency-Key", "cannot cover a batch; give each event its own idempotency_key")
 	}
-	items, faults, err := parseBatch(c.body)
+	list, err := r.body.onlyField("events")
 	if err != nil {
-		return err
+		return b, err
 	}
-	duplicates, err := s.meter.recordBatch(items, faults)
-	if err != nil {
-		return err
-	}
-	out := c.reply()
-	out.int("recorded", int64(len(items)-duplicates))
-	out.int("duplicates", int64(duplicates))
-	return c.sendJSON(http.StatusOK)
-}
-
-// limitNames say how a reason reads in a refusal and in the RateLimit fields.
-var limitNames = map[reason]struct{ policy, refusal string }{
-	dailyLimit:    {"day", "the daily limit has no room for this call"},
-	monthlyLimit:  {"month", "the monthly limit has no room for this call"},
-	endpointsRule: {"endpoint", "this endpoint's daily limit has no room for this call"},
-	rateLimit:     {"rate", "the rate limit has no room for this call"},
-	suspended:     {"", "the user is suspended"},
-	tooManyHolds:  {"", "the user has too many open holds; settle or delete some"},
-}
-
-// passQuota sets the decision's headers, and sends the refusal if there is one.
-func (s *server) passQuota(c *call) bool {
-	o := &c.outcome
-	s.metrics.countDecision(o)
-	c.setRateLimitFields()
-	if o.allowed {
-		return true
-	}
-	if o.wait != never {
-		c.setHeader("Retry-After", strconv.FormatInt(secondsUntil(o.wait), 10))
-	}
-	status := http.StatusTooManyRequests
-	if o.reason == suspended && c.isGate() {
-		status = http.StatusForbidden
-	}
-	if !c.deny(status, string(o.reason)) {
-		c.decision(c.problem(status, limitNames[o.reason].refusal))
-		_ = c.sendJSON(status)
-	}
-	return false
-}
-
-func (c *call) setRateLimitFields() {
-	o := &c.outcome
-	var policyRoom, stateRoom [192]byte
-	policy, state := policyRoom[:0], stateRoom[:0]
-	for i := range o.gauges {
-		g := &o.gauges[i]
-		if !g.limit.isFinite() {
-			continue
+	events, err := list.items(maxBatchEvents)
+	b.items = make([]batchItem, 0, len(events))
+	for i, raw := range events {
+		item := batchItem{index: i}
+		if f, bad := errors.AsType[*fault](recordForm.parseInto(&item.usage, raw)); bad {
+			b.faults = append(b.faults, itemFault{i, f})
+		} else {
+			b.items = append(b.items, item)
 		}
-		resetsIn := g.resets.Sub(o.now)
-		if g.name == o.reason || !o.allowed && g.room() == 0 {
-			resetsIn = min(resetsIn, o.wait) // a hold may expire before the period ends
-		}
-		name := limitNames[g.name].policy
-		policy = appendRateItem(policy, name, ";q=", int64(g.limit), ";w=", int64(g.window/time.Second))
-		state = appendRateItem(state, name, ";r=", g.room(), ";t=", secondsUntil(resetsIn))
 	}
-	if len(policy) > 0 {
-		both := string(append(policy, state...))
-		c.setHeader("RateLimit-Policy", both[:len(policy)])
-		c.setHeader("RateLimit", both[len(policy):])
-	}
-}
-
-func appendRateItem(list []byte, name, unitsKey string, units int64, secondsKey string, seconds int64) []byte {
-	if len(list) > 0 {
-		list = append(list, ", "...)
-	}
-	list = append(append(append(list, '"'), name...), '"')
-	list = strconv.AppendInt(append(list, unitsKey...), units, 10)
-	return strconv.AppendInt(append(list, secondsKey...), seconds, 10)
+	return b, err
 }

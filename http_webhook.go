@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -23,16 +22,15 @@ const (
 	alertPoll         = 500 * time.Millisecond
 	alertTimeout      = 20 * time.Second
 	alertFirstBackOff = time.Second
-	alertMaxBackOff   = time.Hour
 	alertLifetime     = 72 * time.Hour
 )
 
-// A courier delivers stored alerts as Standard Webhooks messages. It works
-// from the store alone, so no decision ever waits for it.
-type courier struct {
+// A webhookSender delivers stored alerts as Standard Webhooks messages. It works
+// from the ledger alone, so no decision ever waits for it.
+type webhookSender struct {
 	url    string
 	secret []byte
-	store  *store
+	ledger ledger
 	clock  func() time.Time
 	steady *steadyClock
 	log    *slog.Logger
@@ -49,81 +47,60 @@ var webhookClient = &http.Client{
 }
 
 // deliverDue tries every alert whose time has come.
-func (c *courier) deliverDue(ctx context.Context) error {
-	for {
-		if c.store.needRoom(roomForAdmin) != nil {
-			return nil //nolint:nilerr // a delivery could not be noted, so it would be repeated without end
-		}
-		if c.steady.uptime() < time.Duration(c.pausedUntil.Load()) {
-			return nil
-		}
-		var due []*alert
-		var damaged []key
-		err := c.store.read(func(v view) (err error) {
-			due, damaged, err = v.dueAlerts(c.clock(), maxAlertsAtOnce)
-			return err
-		})
-		for _, k := range damaged {
-			c.abandoned.Add(1)
-			c.log.Error("alert abandoned", "error", errDamagedRecord)
-			err = firstError(err, c.store.write(func(changes *changes) { changes.delete(k) }))
-		}
-		if err != nil || len(due)+len(damaged) == 0 {
+func (w *webhookSender) deliverDue(ctx context.Context) error {
+	for w.steady.uptime() >= time.Duration(w.pausedUntil.Load()) {
+		due, err := w.ledger.dueAlerts(ctx, maxAlertsAtOnce)
+		if err != nil || len(due) == 0 {
 			return err
 		}
 		errs := make([]error, len(due))
 		var attempts sync.WaitGroup
 		for i, a := range due {
-			attempts.Go(func() { errs[i] = c.attempt(ctx, a) })
+			attempts.Go(func() { errs[i] = w.attempt(ctx, a) })
 		}
 		attempts.Wait()
 		if err := errors.Join(errs...); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // attempt sends an alert, then removes it or schedules it again.
-func (c *courier) attempt(ctx context.Context, a *alert) error {
-	wait := min(alertFirstBackOff<<min(a.Attempts, 20), alertMaxBackOff)
-	wait -= rand.N(wait / 4) // Alerts that failed together then come back apart.
-	failure := c.post(ctx, a)
-	refused, answered := errors.AsType[*receiverError](failure)
-	if answered {
-		wait = max(wait, min(refused.retryAfter, alertMaxBackOff))
-		if refused.asksToSlowDown() {
-			c.pausedUntil.Store(int64(c.steady.uptime() + max(alertFirstBackOff, min(refused.retryAfter, alertMaxBackOff))))
-		}
-	}
+func (w *webhookSender) attempt(ctx context.Context, a *alert) error {
+	status, retryAfter, failure := w.post(ctx, a)
 	if failure != nil && ctx.Err() != nil {
-		return ctx.Err() // shutting down; the alert stays due
+		return ctx.Err() // meterd is stopping, and the alert stays due.
 	}
-	return c.store.write(func(changes *changes) {
-		changes.deleteAlert(a)
-		now := c.clock()
-		switch {
-		case failure == nil:
-			c.delivered.Add(1)
-		case answered && refused.status == http.StatusGone, earlier(now, c.steady.now()).Sub(a.ID.Timestamp()) >= alertLifetime:
-			c.abandoned.Add(1)
-			c.log.Error("alert abandoned", "webhook_id", a.ID.String(), "error", failure, "body", a.Body)
-		default:
-			c.failures.Add(1)
-			c.log.Warn("alert not delivered", "webhook_id", a.ID.String(), "attempts", a.Attempts+1, "error", failure)
-			a.Due = now.Add(wait)
-			a.Attempts++
-			changes.putAlert(a)
-		}
-	})
+	wait := min(alertFirstBackOff<<min(a.Attempts, 20), maxAlertBackOff)
+	wait -= rand.N(wait / 4) // Alerts that failed together then come back apart.
+	if retryAfter > 0 || status == http.StatusTooManyRequests || status == http.StatusBadGateway || status == http.StatusGatewayTimeout {
+		pause := min(max(retryAfter, alertFirstBackOff), maxAlertBackOff)
+		w.pausedUntil.Store(int64(w.steady.uptime() + pause))
+		wait = max(wait, pause)
+	}
+	var due time.Time
+	switch now := w.clock(); {
+	case failure == nil:
+		w.delivered.Add(1)
+	case status == http.StatusGone, earlier(now, w.steady.now()).Sub(a.ID.Timestamp()) >= alertLifetime:
+		w.abandoned.Add(1)
+		w.log.Error("alert abandoned", "webhook_id", a.ID.String(), "error", failure, "body", a.Body)
+	default:
+		w.failures.Add(1)
+		w.log.Warn("alert not delivered", "webhook_id", a.ID.String(), "attempts", a.Attempts+1, "error", failure)
+		due = now.Add(wait)
+	}
+	return w.ledger.retryAlert(context.WithoutCancel(ctx), a, due)
 }
 
-func (c *courier) post(ctx context.Context, a *alert) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url, bytes.NewReader(a.Body))
+func (w *webhookSender) post(ctx context.Context, a *alert) (status int, retryAfter time.Duration, err error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url, bytes.NewReader(a.Body))
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
-	id, timestamp := a.ID.String(), strconv.FormatInt(c.clock().Unix(), 10)
-	signature := hmac.New(sha256.New, c.secret)
+	id, timestamp := a.ID.String(), strconv.FormatInt(w.clock().Unix(), 10)
+	signature := hmac.New(sha256.New, w.secret)
 	signature.Write([]byte(id + "." + timestamp + "."))
 	signature.Write(a.Body)
 	request.Header.Set("Content-Type", "application/json")
@@ -133,38 +110,17 @@ func (c *courier) post(ctx context.Context, a *alert) error {
 
 	response, err := webhookClient.Do(request)
 	if err != nil {
-		return withoutURL(err)
+		return 0, 0, firstError(errors.Unwrap(err), err) // The outer error names the URL, which may hold a token.
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // lets the connection be used again
 	if response.StatusCode/100 == 2 {
-		return nil
+		return response.StatusCode, 0, nil
 	}
-	refused := &receiverError{status: response.StatusCode}
 	if seconds, err := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 32); err == nil {
-		refused.retryAfter = time.Duration(seconds) * time.Second
+		retryAfter = time.Duration(seconds) * time.Second
 	} else if date, err := http.ParseTime(response.Header.Get("Retry-After")); err == nil {
-		refused.retryAfter = date.Sub(c.clock())
+		retryAfter = date.Sub(w.clock())
 	}
-	return refused
-}
-
-// A receiverError is an answer other than 2xx.
-type receiverError struct {
-	status     int
-	retryAfter time.Duration
-}
-
-func (e *receiverError) Error() string { return fmt.Sprintf("the receiver answered %d", e.status) }
-
-func (e *receiverError) asksToSlowDown() bool {
-	return e.retryAfter > 0 || e.status == http.StatusTooManyRequests || e.status == http.StatusBadGateway || e.status == http.StatusGatewayTimeout
-}
-
-// withoutURL keeps a URL, which may hold a token, out of the log.
-func withoutURL(err error) error {
-	if withURL, ok := errors.AsType[*url.Error](err); ok {
-		return withURL.Err
-	}
-	return err
+	return response.StatusCode, retryAfter, fmt.Errorf("the receiver answered %d", response.StatusCode)
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"container/heap"
+	"context"
 	"hash/maphash"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -181,4 +183,28 @@ func (h *windowHeap[K]) Pop() any {
 	last := (*h)[len(*h)-1]
 	*h = (*h)[:len(*h)-1]
 	return last
+}
+
+// A turnstile lets so many through at once, in order of arrival.
+type turnstile chan struct{}
+
+func (t turnstile) takeTurn(ctx context.Context) (end func(), err error) {
+	select {
+	case t <- struct{}{}:
+		runtime.Gosched() // Turns would otherwise pass from one to the next ahead of all small calls.
+		return func() { <-t }, nil
+	case <-ctx.Done():
+		return func() {}, ctx.Err()
+	}
+}
+
+// takeBriefTurn ends the turn after most, if the caller has not.
+func (t turnstile) takeBriefTurn(most time.Duration) (end func()) {
+	yield, _ := t.takeTurn(context.Background()) // It fails only when its context ends.
+	lapse := time.AfterFunc(most, yield)
+	return func() {
+		if lapse.Stop() {
+			yield()
+		}
+	}
 }

@@ -6,11 +6,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"runtime"
 	"runtime/debug"
+	runtimemetrics "runtime/metrics"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,7 +31,10 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), endings...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if os.Getenv("GOGC") == "" {
-		paceCollector()
+		paceCollector(0)
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1) // A sync occupies one of them while it waits for the disk.
 	}
 	signal.Ignore(syscall.SIGPIPE)
 	if err := run(ctx, os.Args[1:], os.LookupEnv, os.Stdout, os.Stderr); err != nil {
@@ -34,14 +43,14 @@ func main() {
 	}
 }
 
-// paceCollector lets garbage grow to 16 MiB and half the live heap. A share
-// alone would collect a small heap too often, or let a large one double.
-func paceCollector() {
-	ballast = make([]byte, 32<<20)
-	debug.SetGCPercent(50)
+// paceCollector lets garbage grow to about 80 MiB, and runs again after each collection.
+// One fixed GOGC would collect a small heap too often, or let a large one double.
+func paceCollector(int) {
+	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	runtimemetrics.Read(live)
+	debug.SetGCPercent(int(min(max(100*(80<<20)/(live[0].Value.Uint64()+1), 50), 150)))
+	runtime.AddCleanup(new([32]byte), paceCollector, 0)
 }
-
-var ballast []byte //nolint:unused // counts as live, but is never touched and so takes no memory
 
 // serve runs the server until ctx ends or the store fails.
 func serve(ctx context.Context, in *invocation) error {
@@ -70,11 +79,10 @@ func serve(ctx context.Context, in *invocation) error {
 
 // serve closes the app when it is done. internal may be nil.
 func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error) {
-	apiService := startService(a.httpServer(a.server, a.connections), a.connections, api)
+	apiService := startService(a.server, a.connections, api, a.log)
 	internalService, internalAddr := new(service), "off"
 	if internal != nil {
-		connections := newConnectionTable(maxInternalConnections)
-		internalService = startService(a.httpServer(withoutBodies(a.internalHandler()), connections), connections, internal)
+		internalService = startService(withoutBodies(a.internalHandler()), newConnectionTable(maxInternalConnections), internal, a.log)
 		internalAddr = internal.Addr().String()
 	}
 	a.log.Info("serving", "listen_addr", api.Addr().String(), "tls", a.config.tlsCert != "", "internal_addr", internalAddr,
@@ -83,9 +91,9 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	ctx, stopChores := context.WithCancel(ctx)
 	defer stopChores()
 	var chores sync.WaitGroup
-	chores.Go(func() { a.repeat(ctx, "retention", time.Minute, a.tidy) })
+	chores.Go(func() { a.repeat(ctx, "retention", time.Minute, a.meter.applyRetention) })
 	if a.config.webhookURL != "" {
-		chores.Go(func() { a.repeat(ctx, "alert delivery", alertPoll, a.courier.deliverDue) })
+		chores.Go(func() { a.repeat(ctx, "alert delivery", alertPoll, a.webhooks.deliverDue) })
 	}
 
 	patience := drainTimeout
@@ -99,7 +107,7 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 		patience = time.Second // only to send the 503s: a restart is what helps
 	}
 	a.log.Info("stopping")
-	a.server.draining.Store(true)
+	a.stopping.Store(true)
 	stopChores()
 	time.AfterFunc(stopGrace/3, a.server.shares.close) // Customers' queues must not hold up the stop.
 	drained := apiService.stop(stopGrace, patience)
@@ -118,4 +126,88 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	}
 	chores.Wait()
 	return errors.Join(err, a.close())
+}
+
+// An app is all of a running meterd but its sockets and signals.
+type app struct {
+	config      *config
+	log         *slog.Logger
+	logWriter   *logWriter
+	store       *store
+	ledger      *embeddedLedger
+	meter       *meter
+	server      *server
+	webhooks    *webhookSender
+	connections *connectionTable
+	stopping    atomic.Bool
+}
+
+// A host is what an app runs on. Tests supply a disk that can fail, a clock
+// that they move, and so little memory that evictions and flushes are common.
+type host struct {
+	fs         vfs.FS
+	clock      func() time.Time
+	uptime     func() time.Duration // never jumps
+	log        io.Writer
+	cacheBytes int64
+	memTable   uint64
+}
+
+func openApp(cfg *config, h host) (_ *app, err error) {
+	a := &app{config: cfg, logWriter: newLogWriter(h.log), connections: newConnectionTable(cfg.maxConnections)}
+	a.log = slog.New(slog.NewJSONHandler(a.logWriter, nil))
+	a.store, err = openStore(storeOptions{
+		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memTable: h.memTable, log: a.log,
+	})
+	if err != nil {
+		a.logWriter.close()
+		return nil, fmt.Errorf("DATA_DIR %s: %w", cfg.dataDir, err)
+	}
+	if err := a.wire(h); err != nil {
+		return nil, firstError(a.close(), err) // a failed store knows the cause best
+	}
+	return a, nil
+}
+
+// wire builds each layer on the one below it.
+func (a *app) wire(h host) (err error) {
+	cfg := a.config
+	if err := cfg.ensureKeys(a.log); err != nil {
+		return err
+	}
+	if a.ledger, err = newEmbeddedLedger(a.store, h.clock, h.cacheBytes); err != nil {
+		return err
+	}
+	if cfg.uptime = h.uptime; cfg.webhookURL == "" {
+		cfg.alertPercents = nil
+	}
+	var formerZone string
+	if a.meter, formerZone, err = openMeter(context.Background(), a.ledger, cfg.meterOptions); err != nil {
+		return err
+	}
+	if zone := a.meter.calendar.zone.String(); formerZone != "" && formerZone != zone {
+		a.log.Warn("TIMEZONE changed; days already counted keep their dates", "from", formerZone, "to", zone)
+	}
+	a.server = newServer(cfg.serverOptions, a.meter, h.clock, a.log)
+	a.webhooks = &webhookSender{url: cfg.webhookURL, secret: cfg.webhookSecret, ledger: a.ledger, clock: h.clock, steady: a.meter.steady, log: a.log}
+	return nil
+}
+
+func (a *app) close() error {
+	defer a.logWriter.close()
+	return a.store.close()
+}
+
+// repeat runs a chore now and after each interval, until ctx ends.
+func (a *app) repeat(ctx context.Context, name string, interval time.Duration, chore func(context.Context) error) {
+	for {
+		if err := chore(ctx); err != nil && ctx.Err() == nil {
+			a.log.Error(name+" failed", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(interval):
+		}
+	}
 }

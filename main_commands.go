@@ -8,11 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net/url"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 )
 
 type command struct {
@@ -26,7 +28,7 @@ func commands() []command {
 		{"serve", "", "run the server (the default)", 0, 0, serve},
 		{"backup", "FILE", "save a consistent copy of the running server's store; - is standard output", 1, 1, runBackup},
 		{"restore", "FILE", "fill an empty DATA_DIR from a backup, and check it", 1, 1, runRestore},
-		{"verify", "", "check that counters agree with events, with the server stopped", 0, 0, runVerify},
+		{"verify", "", "check for damage, and that counters agree with events, with the server stopped", 0, 0, runVerify},
 		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user, -format csv|jsonl", 0, 1, runExport},
 		{"health", "", "exit with 0 if the running server is healthy", 0, 0, runHealth},
 		{"version", "", "print the commit that this binary was built from", 0, 0, runVersion},
@@ -118,4 +120,48 @@ func version() string {
 		}
 	}
 	return cmp.Or(commit, "unstamped") + modified
+}
+
+// A progress shows a rising count on a terminal, and nothing elsewhere. It is
+// also where a long command notices that it was interrupted.
+type progress struct {
+	interrupted func() error
+	terminal    io.Writer // nil if there is none
+	unit        string
+	perUnit     int64
+	count       int64
+	checkAt     int64
+	shownAt     time.Time
+}
+
+func newProgress(ctx context.Context, stderr io.Writer, unit string, perUnit int64) *progress {
+	p := &progress{interrupted: ctx.Err, unit: unit, perUnit: perUnit}
+	if file, ok := stderr.(*os.File); ok {
+		if info, err := file.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 {
+			p.terminal = file
+		}
+	}
+	return p
+}
+
+func (p *progress) add(n int) error {
+	if p.count += int64(n); p.count < p.checkAt {
+		return nil
+	}
+	p.checkAt = p.count + 4096
+	if p.terminal != nil && time.Since(p.shownAt) > 200*time.Millisecond {
+		p.shownAt = time.Now()
+		_, _ = fmt.Fprintf(p.terminal, "\r%d %s", p.count/p.perUnit, p.unit)
+	}
+	return p.interrupted()
+}
+
+// Write counts bytes, for use with io.TeeReader.
+func (p *progress) Write(data []byte) (int, error) { return len(data), p.add(len(data)) }
+
+// finish clears the line.
+func (p *progress) finish() {
+	if !p.shownAt.IsZero() {
+		_, _ = io.WriteString(p.terminal, "\r\x1b[K")
+	}
 }

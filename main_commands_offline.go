@@ -117,7 +117,7 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 			return "", err
 		}
 	}
-	return summary, firstError(os.Remove(building), syncDir(dataDir))
+	return summary, firstError(os.Remove(building), syncParent(vfs.Default, building))
 }
 
 func (in *invocation) load(ctx context.Context, dir string, records io.Reader) error {

@@ -15,7 +15,6 @@ import (
 	"strings"
 	"time"
 	_ "time/tzdata" // a scratch image has no zone files
-	"unicode"
 )
 
 type config struct {
@@ -24,27 +23,12 @@ type config struct {
 	dataDir                  string
 	maxConnections           int
 
-	adminSecrets, machineSecrets []string
-	trustedCallers               addressList
-	trustedProxies               addressList
-
-	defaultDaily limit
-	zone         *time.Location // nil keeps the store's
-
-	addressRate   rate
-	maxClients    int
-	ipv6Bits      int
-	exemptClients addressList
-
-	gateUserHeader, gateRequestIDHeader string
-
-	logFromStatus int
-	retentionDays int
 	minFreeMB     int
-
 	webhookURL    string
 	webhookSecret []byte
-	alertPercents []int64
+
+	serverOptions
+	meterOptions
 }
 
 // A setting is an environment variable and, unless it is a secret, a flag.
@@ -63,7 +47,7 @@ func (c *config) settings() []setting {
 		{"INTERNAL_ADDR", "127.0.0.1:9090", "address of /metrics, /healthz and /readyz, or off", into(&c.internalAddr, parseInternalAddr)},
 		{"DATA_DIR", "./data", "directory of the store", into(&c.dataDir, asGiven)},
 		{"DEFAULT_DAILY_LIMIT", "1000", "daily limit of a user with no quota, or unlimited", into(&c.defaultDaily, parseDefaultLimit)},
-		{"TIMEZONE", "", "IANA zone in which days begin (default: the store's, at first UTC)", into(&c.zone, parseZone)},
+		{"TIMEZONE", "", "IANA zone in which days begin (default: the store's, at first UTC)", into(&c.calendar.zone, parseZone)},
 		{"TRUSTED_CALLERS", "", "peers that may name a user without a key", into(&c.trustedCallers, parseAddressList)},
 		{"TRUSTED_PROXIES", "", "peers whose X-Forwarded-For is believed", into(&c.trustedProxies, parseAddressList)},
 		{"RATE_LIMIT", "0", "requests per client address per window; 0 is no limit", into(&c.addressRate.calls, between[int64](0, maxLimit))},
@@ -155,11 +139,6 @@ func (c *config) checkPairs() error {
 	return c.checkRoles()
 }
 
-// splitList takes commas, spaces and line ends alike.
-func splitList(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
-
 func asGiven(text string) (string, error) { return text, nil }
 
 func between[N int | int64](least, most N) func(string) (N, error) {
@@ -187,12 +166,12 @@ func parseInternalAddr(text string) (string, error) {
 	return parseListenAddr(text)
 }
 
-func parseDefaultLimit(text string) (limit, error) {
+func parseDefaultLimit(text string) (limitSize, error) {
 	if strings.EqualFold(text, "unlimited") {
 		return unlimited, nil
 	}
 	n, err := between[int64](1, maxLimit)(text)
-	return limit(n), err
+	return limitSize(n), err
 }
 
 func parseZone(text string) (*time.Location, error) {

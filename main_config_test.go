@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 )
@@ -56,9 +57,22 @@ func TestHelpAndDocsListEverySetting(t *testing.T) {
 func TestDocsListEveryProblemCode(t *testing.T) {
 	docs, err := os.ReadFile("docs/api.md")
 	must(t, err)
-	for code := range faultStatus {
-		contains(t, string(docs), "`"+string(code)+"`")
+	for code := range faultStatuses(t) {
+		contains(t, string(docs), "`"+code+"`")
 	}
+}
+
+// faultStatuses reads every code and its status from the source.
+func faultStatuses(t *testing.T) map[string]string {
+	t.Helper()
+	source, err := os.ReadFile("value_fault.go")
+	must(t, err)
+	statuses := map[string]string{}
+	for _, match := range regexp.MustCompile(`faultCode\{"(\w+)", (\d+)`).FindAllStringSubmatch(string(source), -1) {
+		statuses[match[1]] = match[2]
+	}
+	equal(t, "the status of not_found", statuses["not_found"], "404")
+	return statuses
 }
 
 func TestMisuseSuggestsTheFix(t *testing.T) {

@@ -7,14 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// Inside DATA_DIR.
-const (
-	storeDir     = "store"
-	markFile     = "store.mark"
-	restoringDir = "restoring" // holds the other two until they are verified
-)
+// restoringDir is in DATA_DIR, and holds a restored store and its mark until they are verified.
+const restoringDir = "restoring"
 
 // writeFileAtomically leaves a whole file of mode 0600, or none.
 func writeFileAtomically(path string, fill func(*os.File) error) error {
@@ -36,15 +34,7 @@ func renameDurably(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(to))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return firstError(dir.Sync(), dir.Close())
+	return syncParent(vfs.Default, to)
 }
 
 // makePrivateDir makes a directory and its parents with mode 0700, so that power loss cannot undo it.
@@ -59,7 +49,7 @@ func makePrivateDir(path string) error {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	return syncParent(vfs.Default, filepath.Clean(path))
 }
 
 // claimDataDir makes DATA_DIR if need be, and reports whether it is empty.

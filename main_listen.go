@@ -66,5 +66,5 @@ func prepareListener(listener *net.TCPListener) net.Listener {
 			_ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, tcpNotSentLowat, unsentBytes)
 		})
 	}
-	return socketListener{listener}
+	return connectionListener{listener}
 }

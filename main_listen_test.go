@@ -41,7 +41,7 @@ func TestCallsQueueOnAnInheritedSocketBetweenRuns(t *testing.T) {
 		must(t, err)
 		c := activated(t, dir, socket, "1")
 		must(t, c.Start())
-		equal(t, "status", exchange(t, conn, rawPost("/usage", usageBody("7", "a"))), http.StatusCreated)
+		equal(t, "status", roundTrip(t, conn, rawPost("/usage", usageBody("7", "a"))), http.StatusCreated)
 		must(t, errors.Join(conn.Close(), c.Process.Signal(syscall.SIGTERM), c.Wait()))
 	}
 	equal(t, "events", rigOnDisk(t, dir).verified(), 2)

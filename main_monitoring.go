@@ -10,16 +10,16 @@ import (
 func (a *app) internalHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", a.serveMetrics)
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.illness()) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.unreadiness()) })
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.whyUnhealthy()) })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.whyNotReady()) })
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Request-Id", requestID(r.Header.Get("X-Request-Id"), time.Now()))
 		mux.ServeHTTP(w, r)
 	})
 }
 
-// illness says why the process needs a restart, if it does.
-func (a *app) illness() string {
+// whyUnhealthy says why the process needs a restart, if it does.
+func (a *app) whyUnhealthy() string {
 	select {
 	case <-a.store.stopped:
 		return "the store has stopped"
@@ -28,15 +28,15 @@ func (a *app) illness() string {
 	}
 }
 
-// unreadiness says why usage cannot be taken now, if it cannot.
-func (a *app) unreadiness() string {
+// whyNotReady says why usage cannot be taken now, if it cannot.
+func (a *app) whyNotReady() string {
 	switch {
-	case a.server.draining.Load():
+	case a.stopping.Load():
 		return "shutting down"
 	case a.store.needRoom(roomForUsage) != nil:
 		return "free disk space is below MIN_FREE_MB"
 	}
-	return a.illness()
+	return a.whyUnhealthy()
 }
 
 func sendHealth(w http.ResponseWriter, trouble string) {
@@ -57,25 +57,25 @@ func (a *app) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	}
 	e.single("limiter_clients", "gauge", "Client addresses that the limiter tracks.", clients)
 	e.single("limiter_evictions_total", "counter", "Live address windows dropped because the table was full.", evictions)
-	e.single("user_limiter_users", "gauge", "Users whose rate_limit window is tracked.", a.meter.userRates.size())
-	e.single("user_limiter_evictions_total", "counter", "Live user windows dropped because the table was full.", a.meter.userRates.evictions.Load())
+	e.single("user_limiter_users", "gauge", "Users whose rate_limit window is tracked.", a.ledger.windows.size())
+	e.single("user_limiter_evictions_total", "counter", "Live user windows dropped because the table was full.", a.ledger.windows.evictions.Load())
 	e.single("connections", "gauge", "Open API connections.", a.connections.size())
-	e.single("connections_shed_total", "counter", "Connections closed because MAX_CONNECTIONS was reached.", a.connections.shed.Load())
+	e.single("connections_shed_total", "counter", "Connections closed because MAX_CONNECTIONS or a memory budget was reached.", a.connections.shed.Load())
 
 	e.describe("commit_size", "histogram", "Calls stored by one sync.")
 	e.histogram("commit_size", "", a.store.groupSizes)
 	e.describe("sync_duration_seconds", "histogram", "Time to write and sync one group.")
 	e.histogram("sync_duration_seconds", "", a.store.syncTimes)
 	e.single("queued_writes", "gauge", "Writes that wait for the disk.", a.store.queued.Load())
-	e.single("account_cache_bytes", "gauge", "Estimated memory of the cached users.", a.meter.cache.bytes())
+	e.single("account_cache_bytes", "gauge", "Estimated memory of the cached users.", a.ledger.accounts.bytes())
 	e.single("store_size_bytes", "gauge", "Disk space that the store takes.", a.store.sizeBytes())
 	if free, err := a.store.freeBytes(); err == nil {
 		e.single("disk_free_bytes", "gauge", "Free space on the store's file system.", int64(free))
 	}
 
-	e.single("alerts_delivered_total", "counter", "Alerts that the receiver accepted.", a.courier.delivered.Load())
-	e.single("alert_failures_total", "counter", "Failed attempts to deliver an alert.", a.courier.failures.Load())
-	e.single("alerts_abandoned_total", "counter", "Alerts given up after 72 hours.", a.courier.abandoned.Load())
+	e.single("alerts_delivered_total", "counter", "Alerts that the receiver accepted.", a.webhooks.delivered.Load())
+	e.single("alert_failures_total", "counter", "Failed attempts to deliver an alert.", a.webhooks.failures.Load())
+	e.single("alerts_abandoned_total", "counter", "Alerts given up after 72 hours.", a.webhooks.abandoned.Load())
 	e.single("log_lines_dropped_total", "counter", "Log lines dropped in a flood of refusals, or because the log was too slow.",
 		a.logWriter.dropped.Load()+a.server.metrics.unlogged.Load())
 

@@ -12,11 +12,7 @@ import (
 	"strings"
 )
 
-const (
-	minSecretChars = 12
-	adminKeyFile   = "admin.key"
-	machineKeyFile = "machine.key"
-)
+const minSecretChars = 12
 
 // loadSecret reads a secret from its variable or its file. No error quotes it.
 func (s setting) loadSecret(env environment, file string) (err error) {

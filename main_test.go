@@ -101,7 +101,7 @@ func TestKillUnderLoadLosesNothingAcknowledged(t *testing.T) {
 	for _, text := range slices.Concat(ids...) {
 		id, err := parseULID("", text)
 		must(t, err)
-		if ev, err := r.store.event(locateEvent(id)); ev == nil || ev.id() != id {
+		if ev, err := r.store.event(locateEvent(id)); ev == nil || ev.id != id {
 			t.Fatalf("event %s was acknowledged and is gone (%v)", id, err)
 		}
 	}
@@ -121,7 +121,7 @@ func TestSIGTERMFinishesRequestsAndExitsWithZero(t *testing.T) {
 
 	must(t, c.Process.Signal(syscall.SIGTERM))
 	eventually(t, "it is stopping", func() bool { return strings.Contains(c.log.String(), "stopping") })
-	equal(t, "status", exchange(t, conn, body), http.StatusCreated)
+	equal(t, "status", roundTrip(t, conn, body), http.StatusCreated)
 	must(t, c.Wait())
 	equal(t, "events", rigOnDisk(t, dir).verified(), 1)
 }

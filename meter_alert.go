@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 	"time"
 
@@ -10,72 +9,57 @@ import (
 )
 
 // An alertMark is a threshold of one limit in one period. Each alerts a user once,
-// and again if the limit is changed.
+// and again if the limit's size is changed.
 type alertMark struct {
 	periodStart day
 	limit       reason
 	endpoint    endpoint // in lower case
 	percent     int64
-	size        limit
+	size        limitSize
 }
 
-// An alert is a message that waits in the store until it is delivered.
+// A raisedAlert is stored with the charge that raised it, as its mark and as an alert.
+type raisedAlert struct {
+	id      ulid.ULID
+	mark    alertMark
+	message alertMessage
+}
+
+type alertMessage struct {
+	Type      string    `json:"type"`
+	Timestamp time.Time `json:"timestamp"`
+	Data      alertData `json:"data"`
+}
+
+type alertData struct {
+	User      shownUser `json:"user_id"`
+	Threshold int64     `json:"threshold"`
+	limitStatus
+}
+
+// An alert is a message that waits in the ledger until it is delivered.
 type alert struct {
-	ID       ulid.ULID       `json:"id"` // its time is when the alert was raised
+	ID       ulid.ULID       `json:"id"` // Its time is when the alert was raised.
 	Due      time.Time       `json:"due"`
 	Attempts int             `json:"attempts"`
 	Body     json.RawMessage `json:"body"`
 }
 
-// raiseAlerts queues a message for each threshold that the event's day or
-// cycle has reached for the first time.
-func (t *txn) raiseAlerts(a *account, binding *terms, ev *event) error {
-	if len(t.alertPercents) == 0 {
-		return nil
+// raiseAlerts raises one for each threshold that the event's day or cycle has reached for the first time.
+func (d *draft) raiseAlerts(ev *event) {
+	if len(d.alertPercents) == 0 {
+		return
 	}
-	var room [3]gauge
-	gauges, err := t.gauges(room[:0], a, binding, ev.day, binding.Endpoints.matching(ev.endpoint))
-	if err != nil {
-		return err
-	}
-	for i := range gauges {
-		g := &gauges[i]
-		for _, percent := range t.alertPercents {
-			if !g.limit.isFinite() || g.used < (int64(g.limit)*percent+99)/100 {
+	for _, g := range d.measure(ev.day, d.terms.Endpoints.matching(ev.endpoint)) {
+		for _, percent := range d.alertPercents {
+			if g.per == perWindow || !g.size.isFinite() || g.used < (int64(g.size)*percent+99)/100 {
 				break
 			}
-			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent, g.limit}
-			if slices.Contains(a.alerted, mark) {
-				continue
-			}
-			sent, err := t.latest.alerted(a.user, mark)
-			if err != nil {
-				return err
-			}
-			more := a.own()
-			more.alerted = slices.DeleteFunc(more.alerted, func(old alertMark) bool {
-				old.size = mark.size
-				return old == mark
-			})
-			if more.alerted = append(more.alerted, mark); !sent {
-				t.putAlerted(a.user, mark)
-				t.putAlert(&alert{ID: newULID(t.now), Due: t.timestamp(), Body: alertBody(a.user, g, percent, t.timestamp())})
+			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent, g.size}
+			if !d.alerted(mark) {
+				message := alertMessage{"usage.threshold_reached", d.timestamp(), alertData{shownUser(d.user), percent, g.status()}}
+				d.changes.alerts = append(d.changes.alerts, raisedAlert{newULID(d.now), mark, message})
 			}
 		}
 	}
-	return nil
-}
-
-func alertBody(user userID, g *gauge, percent int64, now time.Time) json.RawMessage {
-	var out jsonWriter
-	out.object("")
-	out.text("type", "usage.threshold_reached")
-	out.time("timestamp", now)
-	out.object("data")
-	out.user(user)
-	out.int("threshold", percent)
-	g.render(&out)
-	out.endObject()
-	out.endObject()
-	return json.RawMessage(out)
 }

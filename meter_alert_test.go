@@ -45,7 +45,7 @@ func (in *inbox) deliver(r *rig, status int, data ...string) []reply {
 	in.mu.Lock()
 	in.status, in.received = status, nil
 	in.mu.Unlock()
-	must(r.t, r.courier.deliverDue(context.Background()))
+	must(r.t, r.webhooks.deliverDue(context.Background()))
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	slices.SortFunc(in.received, func(a, b reply) int { return strings.Compare(a.text, b.text) })
@@ -155,15 +155,14 @@ func TestAlertsThatFailTogetherComeBackApart(t *testing.T) {
 		r.record(strconv.Itoa(user+1), "a", quantity(8)).want(201)
 	}
 	in.deliver(r, 500, slices.Repeat([]string{`"threshold":80`}, 10)...)
-	waiting, _, err := r.store.dueAlerts(r.now().Add(time.Second), 10)
-	must(t, err)
+	waiting := r.alertsAfter(time.Second)
 	equal(t, "their times differ", len(waiting) == 10 && waiting[9].Due.After(waiting[0].Due), true)
 }
 
 func TestAlertOutlivesAWrongClockAndADamagedNeighbour(t *testing.T) {
 	r, in := newAlertRig(t)
 	r.record("7", "a", quantity(8)).want(201)
-	must(t, r.store.write(func(c *changes) {
+	must(t, r.store.write(func(c *writes) {
 		for i := range maxAlertsAtOnce + 1 {
 			c.put(newKey(tableOutbox).number(uint64(i)), []byte([]string{"{", "{}"}[i%2]))
 		}

@@ -1,19 +1,19 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/oklog/ulid/v2"
 )
 
-// userKeyPrefix lets people and secret scanners recognise a key.
-const userKeyPrefix = "mtr_"
+// apiKeyPrefix lets people and secret scanners recognise a key.
+const apiKeyPrefix = "mtr_"
 
-// A keyHash stands for a secret. User keys have 130 random bits, so a fast hash is enough.
+// A keyHash stands for a secret. API keys have 130 random bits, so a fast hash is enough.
 type keyHash [sha256.Size]byte
 
 func hashKey(secret string) keyHash {
@@ -21,100 +21,68 @@ func hashKey(secret string) keyHash {
 	return sha256.Sum256(append(onStack[:0], secret...))
 }
 
-// A userKey is all that is stored about a key, which itself is not.
-type userKey struct {
+// An apiKey is all that is stored about a user's key. The secret itself is not.
+type apiKey struct {
 	ID        ulid.ULID `json:"key_id"`
 	User      userID    `json:"user_id"`
 	Name      string    `json:"name,omitzero"`
 	CreatedAt time.Time `json:"created_at"`
 	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	hash      keyHash
 }
 
-// A keyCache holds keys that exist, so unknown ones take no memory.
-type keyCache struct {
-	mu          sync.RWMutex
-	owners      map[keyHash]keyOwner
-	revocations uint64 // a lookup that overlaps a revocation must not be cached
-
-	revoking sync.Mutex
-}
-
+// A keyOwner is the part of an apiKey that each call needs.
 type keyOwner struct {
 	user    userID
-	expires int64 // Unix milliseconds, or 0
+	expires int64 // Unix milliseconds, or 0 for never
 }
 
-func (m *meter) createKey(by actor, k *userKey) (secret string, err error) {
-	secret = userKeyPrefix + rand.Text()
-	err = m.transact(scope{writes: 1}, func(t *txn) error {
-		if !k.ExpiresAt.IsZero() && !k.ExpiresAt.After(t.now) {
+// createKey fills in the key's id and time, and returns its secret.
+func (m *meter) createKey(ctx context.Context, by actor, k *apiKey) (secret string, err error) {
+	secret = apiKeyPrefix + rand.Text()
+	err = m.updateUser(ctx, k.User, func(d *draft) error {
+		if !k.ExpiresAt.IsZero() && !k.ExpiresAt.After(d.now) {
 			return invalid("expires_at", "must be in the future")
 		}
-		k.ID, k.CreatedAt = newULID(t.now), t.timestamp()
-		t.putUserKey(hashKey(secret), k)
-		t.audit(by, "key.create", k.ID.String(), nil, encodeDocument(k))
+		k.ID, k.CreatedAt, k.hash = newULID(d.now), d.timestamp(), hashKey(secret)
+		d.changes.addedKey, d.changes.audit = k, d.audit(by, "key.create", k.ID.String(), nil, k)
 		return nil
 	})
 	return secret, err
 }
 
-func (m *meter) revokeKey(by actor, id ulid.ULID) error {
-	cache := &m.userKeys
-	cache.revoking.Lock()
-	defer cache.revoking.Unlock()
-	hash, k, err := m.store.userKeyByID(id)
-	if k == nil {
-		return firstError(err, notFound("there is no such key; GET /keys lists those that are not revoked"))
+var errNoKey = notFound("there is no such key; GET /keys lists those that are not revoked")
+
+func (m *meter) revokeKey(ctx context.Context, by actor, id ulid.ULID) error {
+	var k *apiKey
+	err := m.ledger.read(ctx, func(v view) (err error) {
+		k, err = v.apiKey(id)
+		return err
+	})
+	if k == nil || err != nil {
+		return firstError(err, errNoKey)
 	}
-	err = m.transact(scope{writes: 1}, func(t *txn) error {
-		t.deleteUserKey(hash, k)
-		t.audit(by, "key.revoke", id.String(), encodeDocument(k), nil)
+	return m.updateUser(ctx, k.User, func(d *draft) error {
+		if d.changes.revokedKey = d.account.apiKey(id); d.changes.revokedKey == nil {
+			return errNoKey // Another call revoked it meanwhile.
+		}
+		d.changes.audit = d.audit(by, "key.revoke", id.String(), k, nil)
 		return nil
 	})
-	cache.mu.Lock()
-	defer cache.mu.Unlock()
-	cache.revocations++
-	delete(cache.owners, hash)
-	return err
+}
+
+func (m *meter) listKeys(ctx context.Context, user userID, after ulid.ULID, visit func(*apiKey) error) error {
+	return m.ledger.read(ctx, func(v view) error { return v.apiKeys(user, after, visit) })
 }
 
 // keyUser returns the holder of a live key, or "" for any other text.
-func (m *meter) keyUser(secret string, now time.Time) (userID, error) {
-	if !strings.HasPrefix(secret, userKeyPrefix) {
+func (m *meter) keyUser(ctx context.Context, secret string, now time.Time) (userID, error) {
+	if !strings.HasPrefix(secret, apiKeyPrefix) {
 		return "", nil
 	}
-	hash, cache := hashKey(secret), &m.userKeys
-	cache.mu.RLock()
-	owner, cached := cache.owners[hash]
-	revocations := cache.revocations
-	cache.mu.RUnlock()
-	if !cached {
-		k, err := m.store.userKey(hash)
-		if k == nil {
-			return "", err
-		}
-		if owner.user = k.User; !k.ExpiresAt.IsZero() {
-			owner.expires = k.ExpiresAt.UnixMilli()
-		}
-		cache.add(hash, owner, revocations)
-	}
+	owner, err := m.ledger.keyOwner(ctx, hashKey(secret))
 	if owner.expires != 0 && now.UnixMilli() >= owner.expires {
-		return "", nil
+		return "", err
 	}
-	return owner.user, nil
-}
-
-func (c *keyCache) add(hash keyHash, owner keyOwner, revocations uint64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if revocations != c.revocations {
-		return
-	}
-	if len(c.owners) >= maxCachedUserKeys {
-		for random := range c.owners {
-			delete(c.owners, random)
-			break
-		}
-	}
-	c.owners[hash] = owner
+	return owner.user, err
 }

@@ -91,7 +91,7 @@ func TestRetentionCatchesUpAfterALongStop(t *testing.T) {
 
 func TestRetentionThatWasPinnedAheadResumes(t *testing.T) {
 	r := newRig(t)
-	must(t, r.store.write(func(c *changes) { c.putMetaNumber(metaKeptFrom, int64(dayFromDate(2028, 2, 1))) }))
+	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaKeptFrom, int64(dayFromDate(2028, 2, 1))) }))
 	r.runRetention()
 	r.advance(oneDay)
 	r.record("7", "a").want(201)
@@ -106,11 +106,11 @@ func TestOnlyACloseAheadOfTheClockIsUndone(t *testing.T) {
 	r.closeThrough("2028-01-31").want(200)
 	r.closeThrough("2028-02-29").want(200)
 	r.jump(-oneYear)
-	r.runRetention()
+	contains(t, fmt.Sprint(r.meter.applyRetention(t.Context())), "POST /usage/reopen")
 	r.status("7").want(200, `"day":"2028-03-01"`)
 	r.admin().post("/usage/reopen", "").want(200, `"closed_through":"2027-02-28"`)
 	r.losePower()
 	r.record("7", "a").want(201, `"day_key":"2027-03-10"`)
 	r.admin().get("/audit?limit=1").want(200, `"entries":[{"action":"usage.reopen","before":{"closed_through":"2028-02-29"}}]`)
-	contains(t, r.finalLog(), "POST /usage/reopen")
+	r.runRetention()
 }

@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// A reason names what refuses a call: a limit's field, or one of the last two.
+// A reason names what refuses a call: a limit, or one of the last two.
 type reason string
 
 const (
 	dailyLimit    reason = "daily_limit"
 	monthlyLimit  reason = "monthly_limit"
-	endpointsRule reason = "endpoint_limits"
+	endpointLimit reason = "endpoint_limits"
 	rateLimit     reason = "rate_limit"
 	suspended     reason = "suspended"
 	tooManyHolds  reason = "open_holds"
@@ -21,140 +21,150 @@ const (
 // never is the wait of a refusal that time alone will not lift.
 const never = time.Duration(math.MaxInt64)
 
-// A gauge is one limit, and how much of it is taken.
+// A gauge is a limit in one period, and how much of it is taken.
 type gauge struct {
-	name       reason
-	endpoint   endpoint // of an endpoint limit
-	source     source
-	limit      limit
+	limit
 	used, held int64
-	days       span // not of a rate limit
-	window     time.Duration
+	days       span // empty for a window
 	resets     time.Time
 }
 
-func (g *gauge) room() int64 { return max(0, int64(g.limit)-g.used-g.held) }
+// emptyGauges places a user's limits in the periods that hold a day.
+func (c *conditions) emptyGauges(t *terms, on day, endpoints []limit) []gauge {
+	limits := t.limits(make([]limit, 0, 4), endpoints)
+	gauges := make([]gauge, len(limits))
+	for i, l := range limits {
+		g := &gauges[i]
+		switch g.limit = l; l.per {
+		case perDay:
+			g.days = span{on, on}
+		case perMonth:
+			g.days = t.quota.Billing.cycle(on)
+		case perWindow:
+			continue
+		}
+		g.resets = c.calendar.start(g.days.to + 1)
+		g.window = g.resets.Sub(c.calendar.start(g.days.from))
+	}
+	return gauges
+}
 
-// cost is what a call takes from the gauge: a rate limit counts calls, not units.
+// measure returns the user's gauges on a day, with the limits of the given endpoints.
+func (d *draft) measure(on day, endpoints []limit) []gauge {
+	gauges := d.emptyGauges(&d.terms, on, endpoints)
+	for i := range gauges {
+		if g := &gauges[i]; g.per == perWindow {
+			window := d.account.window(g.rate())
+			g.used, g.resets = window.used, d.now.Add(window.resetsIn)
+		} else {
+			g.used, g.held = d.used(g.days, g.endpoint), d.held(g)
+		}
+	}
+	return gauges
+}
+
+func (g *gauge) rate() rate { return rate{int64(g.size), g.window} }
+
+func (g *gauge) room() int64 { return max(0, int64(g.size)-g.used-g.held) }
+
+// cost is what a call of some quantity takes from the gauge.
 func (g *gauge) cost(quantity int64) int64 {
-	if g.name == rateLimit {
+	if g.meter == calls {
 		return 1
 	}
 	return quantity
 }
 
-func (g *gauge) covers(h *hold) bool {
-	return g.name != rateLimit && g.days.contains(h.day) &&
-		(g.endpoint == "" || compareFold(g.endpoint, h.endpoint) == 0)
+// covers reports whether usage of a day and an endpoint counts in the gauge.
+func (g *gauge) covers(d day, name endpoint) bool {
+	return g.per != perWindow && g.days.contains(d) && g.endpoint.includes(name)
 }
 
-// wait returns how long it will be until the gauge has room for cost.
+// wait returns how long it will be until the gauge has room for a cost.
 func (g *gauge) wait(cost int64, holds []hold, now time.Time) time.Duration {
-	if cost > int64(g.limit) {
+	if cost > int64(g.size) {
 		return never
 	}
-	lacking := g.used + g.held + cost - int64(g.limit)
+	lacking := g.used + g.held + cost - int64(g.size)
 	for i := 0; i < len(holds) && holds[i].expires.Before(g.resets); i++ {
-		if g.covers(&holds[i]) {
-			if lacking -= holds[i].quantity; lacking <= 0 {
-				return holds[i].expires.Sub(now)
+		if h := &holds[i]; g.covers(h.day, h.endpoint) {
+			if lacking -= h.quantity; lacking <= 0 {
+				return h.expires.Sub(now)
 			}
 		}
 	}
 	return g.resets.Sub(now)
 }
 
-// A standing is all that a decision about one user depends on.
-type standing struct {
-	terms terms
-	// gauges starts with the day's, even for a user who has no daily limit.
-	gauges []gauge
-}
-
-func (s *standing) today() *gauge { return &s.gauges[0] }
-
-// remaining is the least room under the day and the month.
-func (s *standing) remaining() (room int64, limited bool) {
-	room = math.MaxInt64
-	for i := range s.gauges {
-		if g := &s.gauges[i]; g.limit.isFinite() && (g.name == dailyLimit || g.name == monthlyLimit) {
-			room, limited = min(room, g.room()), true
-		}
-	}
-	return room, limited
-}
-
-// isOverage reports whether limits that are not enforced have been passed.
-func (s *standing) isOverage() bool {
-	return !s.terms.enforced() && slices.ContainsFunc(s.gauges, func(g gauge) bool {
-		return g.limit.isFinite() && g.used+g.held > int64(g.limit)
-	})
-}
-
-// add updates the gauges for a call that was just charged or held.
-func (s *standing) add(quantity int64, held bool) {
-	for i := range s.gauges {
-		if g := &s.gauges[i]; held && g.name != rateLimit {
-			g.held += quantity
-		} else {
-			g.used += g.cost(quantity)
-		}
-	}
+// A decision says whether a call may go on, and where its user stands.
+type decision struct {
+	verdict
+	user   userID
+	now    time.Time
+	gauges []gauge // The first is today's, even for a user who has no daily limit.
 }
 
 type verdict struct {
 	allowed   bool
-	overLimit bool // allowed only because limits are not enforced
+	overLimit bool // It is allowed only because limits are not enforced.
 	reason    reason
 	wait      time.Duration
 }
 
-// decide is the quota decision. A call passes only if every limit has room;
-// if several lack it, the one with the longest wait is the reason.
-// The holds are the user's open ones, soonest to expire first.
-func decide(s *standing, holds []hold, quantity int64, now time.Time) verdict {
-	if s.terms.quota.Suspended {
-		return verdict{reason: suspended, wait: never}
-	}
-	v := verdict{allowed: true}
-	for i := range s.gauges {
-		g := &s.gauges[i]
-		if cost := g.cost(quantity); g.limit.isFinite() && cost > g.room() {
-			if wait := g.wait(cost, holds, now); v.allowed || wait > v.wait {
+// decide is the one decision. A call passes only if every limit has room. If several
+// lack it, the one with the longest wait is the reason.
+func (d *draft) decide(name endpoint, quantity int64) decision {
+	gauges, v := d.measure(d.today, d.terms.Endpoints.matching(name)), verdict{allowed: true}
+	for i := range gauges {
+		g := &gauges[i]
+		if cost := g.cost(quantity); g.size.isFinite() && cost > g.room() {
+			if wait := g.wait(cost, d.account.liveHolds(), d.now); v.allowed || wait > v.wait {
 				v = verdict{reason: g.name, wait: wait}
 			}
 		}
 	}
-	if !v.allowed && !s.terms.enforced() {
-		return verdict{allowed: true, overLimit: true}
+	if d.terms.quota.Suspended {
+		v = verdict{reason: suspended, wait: never}
+	} else if !v.allowed && !d.terms.enforced() {
+		v = verdict{allowed: true, overLimit: true}
 	}
-	return v
+	return decision{v, d.user, d.now, gauges}
 }
 
-// measure appends the gauges of a user's day: the day's own, the billing
-// cycle's if there is a monthly limit, and those of the given endpoint limits.
-func (c calendar) measure(gauges []gauge, t *terms, today *dayUsage, cycle cycleUsage, endpoints endpointLimits, holds []hold) []gauge {
-	over := func(days span) gauge {
-		resets := c.start(days.to + 1)
-		return gauge{days: days, resets: resets, window: resets.Sub(c.start(days.from))}
-	}
-	add := func(g gauge, name reason, l limit, overridden bool, used int64) {
-		g.name, g.limit, g.source, g.used = name, l, t.source(overridden), used
-		for i := range holds {
-			if g.covers(&holds[i]) {
-				g.held += holds[i].quantity
-			}
+func (d *decision) today() *gauge { return &d.gauges[0] }
+
+// remaining is the least room under the limits that all of a user's units count in, or nil if there are none.
+func (d *decision) remaining() *int64 {
+	room := int64(math.MaxInt64)
+	for i := range d.gauges {
+		if g := &d.gauges[i]; g.size.isFinite() && g.meter == units && g.endpoint == "" {
+			room = min(room, g.room())
 		}
-		gauges = append(gauges, g)
 	}
-	daily := over(span{today.day, today.day})
-	add(daily, dailyLimit, t.Daily, t.quota.Daily != 0, today.used)
-	if t.Monthly != 0 {
-		add(over(cycle.days), monthlyLimit, t.Monthly, t.quota.Monthly != 0, cycle.used)
+	return nullUnless(room < math.MaxInt64, room)
+}
+
+func (d *decision) isPastALimit() bool {
+	return slices.ContainsFunc(d.gauges, func(g gauge) bool { return g.size.isFinite() && g.used+g.held > int64(g.size) })
+}
+
+// A limitStatus is a gauge as replies and alerts show it.
+type limitStatus struct {
+	Name      reason    `json:"name"`
+	Endpoint  endpoint  `json:"endpoint,omitzero"`
+	Source    source    `json:"source"`
+	Limit     *int64    `json:"limit"`
+	Used      int64     `json:"used"`
+	Held      int64     `json:"held"`
+	Remaining *int64    `json:"remaining"`
+	From      date      `json:"from,omitzero"`
+	To        date      `json:"to,omitzero"`
+	ResetsAt  time.Time `json:"resets_at"`
+}
+
+func (g *gauge) status() limitStatus {
+	return limitStatus{
+		Name: g.name, Endpoint: g.endpoint, Source: g.source, Limit: g.size.orNull(), Used: g.used, Held: g.held,
+		Remaining: nullUnless(g.size.isFinite(), g.room()), From: date(g.days.from), To: date(g.days.to), ResetsAt: g.resets.UTC(),
 	}
-	for _, l := range endpoints {
-		daily.endpoint = l.endpoint
-		add(daily, endpointsRule, l.limit, t.quota.Endpoints != nil, today.usedBy(l.endpoint))
-	}
-	return gauges
 }

@@ -1,10 +1,8 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"slices"
-	"sort"
-	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -22,131 +20,108 @@ const (
 
 // A hold reserves room for work whose cost is known only afterwards.
 type hold struct {
-	id       ulid.ULID // its time is when the hold was made
+	id       ulid.ULID // Its time is when the hold was first made.
 	user     userID
 	endpoint endpoint
 	quantity int64
 	day      day
 	expires  time.Time
 	state    holdState
-	settled  int64
+	settled  int64 // the quantity that it was settled with
 	eventID  ulid.ULID
 }
+
+// lapsed is true once a hold can no longer be settled.
+func (h *hold) lapsed(now time.Time) bool { return now.Sub(h.expires) > lateWindow }
 
 // isFromTheFuture is true of a hold that was made while the clock was days ahead.
 func (h *hold) isFromTheFuture(today day) bool { return h.day > today+1 }
 
-func (h *hold) lapsed(now time.Time) bool { return now.Sub(h.expires) > lateWindow }
-
-func (a *account) holdsExpiringBy(instant time.Time) int {
-	return sort.Search(len(a.holds), func(i int) bool { return a.holds[i].expires.After(instant) })
-}
-
-func (a *account) setHolds(holds []hold) {
-	if len(holds) > 0 {
-		a.own().holds = holds
-	} else if a.holds != nil {
-		a.own().holds = nil
+// hold decides a hold. first is the receipt of an earlier try, or nil. If that try's hold
+// reserves nothing any more, the call is decided afresh.
+func (d *draft) hold(u *usage, first *receipt) (out outcome) {
+	var earlier *hold
+	if first != nil {
+		earlier = d.account.hold(first.id)
 	}
-}
-
-func (a *account) dropExpiredHolds(now time.Time) {
-	if expired := a.holdsExpiringBy(now); expired > 0 {
-		a.own().lastExpiry = a.holds[expired-1].expires
-		a.setHolds(slices.Delete(a.holds, 0, expired))
+	switch {
+	case earlier == nil || earlier.state == holdReleased || earlier.state == holdOpen && earlier.lapsed(d.now):
+		earlier = nil
+	case earlier.state == holdSettled || earlier.expires.After(d.now) && !earlier.isFromTheFuture(d.today):
+		out = d.repeat(first)
+		out.expires = earlier.expires
+		return out
 	}
-}
-
-func (t *txn) openHold(a *account, u *usage, out *outcome) {
-	if len(a.holds) >= maxOpenHolds {
-		out.verdict = verdict{reason: tooManyHolds, wait: a.holds[0].expires.Sub(t.now)}
-		return
+	if out.decision = d.decide(u.endpoint, u.quantity); !out.allowed {
+		return out
 	}
-	out.id, out.expires = newULID(t.now), t.timestamp().Add(u.ttl)
-	if u.renews != nil {
-		// With one id for both tries, the work is billed once whichever of them settles.
-		out.id = u.renews.id
-		t.deleteHold(u.renews)
+	if live := d.account.liveHolds(); len(live) >= maxOpenHolds && !live[maxOpenHolds-1].isFromTheFuture(d.today) {
+		out.verdict = verdict{reason: tooManyHolds, wait: live[0].expires.Sub(d.now)}
+		return out
 	}
-	name := endpoint(strings.Clone(string(u.endpoint))) // it points into the whole request
-	h := hold{id: out.id, user: a.user, endpoint: name, quantity: u.quantity, day: t.today, expires: out.expires}
-	a.setHolds(slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h))
-	t.putHold(&h)
-}
-
-func (a *account) dropHold(id ulid.ULID) {
-	a.setHolds(slices.DeleteFunc(a.holds, func(open hold) bool { return open.id == id }))
+	out.id, out.expires = newULID(d.now), d.timestamp().Add(u.ttl)
+	if earlier != nil {
+		out.id = earlier.id // With one id for both tries, the work is billed once whichever of them settles.
+	}
+	d.changes.oldHold = earlier
+	d.changes.newHold = &hold{id: out.id, user: d.user, endpoint: u.endpoint, quantity: u.quantity, day: d.today, expires: out.expires}
+	d.admit(&out.decision, u)
+	return out
 }
 
 var errNoHold = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
 
-func (t *txn) findHold(a *account, id ulid.ULID) (*hold, error) {
-	for i := range a.holds {
-		if a.holds[i].id == id {
-			return new(a.holds[i]), nil
-		}
-	}
-	h, err := t.latest.hold(id)
-	if err == nil && (h == nil || h.lapsed(t.now)) {
-		err = errNoHold
-	}
-	return h, err
-}
-
-// holdUser says whose lock a hold needs. Its state must be read again under that lock.
-func (m *meter) holdUser(id ulid.ULID) (userID, error) {
-	h, err := m.store.hold(id) // a caller learns an id only once it is stored
-	if h == nil || err != nil {
+func (m *meter) holdUser(ctx context.Context, id ulid.ULID) (userID, error) {
+	user, err := m.ledger.holdUser(ctx, id)
+	if user == "" {
 		return "", firstError(err, errNoHold)
 	}
-	return h.user, nil
+	return user, nil
 }
 
-func (t *txn) settle(a *account, u *usage, out *outcome) error {
-	h, err := t.findHold(a, u.holdID)
+func (d *draft) settle(u *usage) (out outcome, err error) {
+	h := d.account.hold(u.holdID)
 	switch {
-	case err != nil:
-		return err
+	case h == nil || h.lapsed(d.now):
+		return out, errNoHold
 	case h.state == holdReleased:
-		return &fault{code: codeHoldClosed, detail: "the hold was deleted; record the usage with POST /usage"}
+		return out, &fault{code: codeHoldClosed, detail: "the hold was deleted; record the usage with POST /usage"}
 	case h.state == holdSettled && h.settled != u.quantity:
-		return &fault{
+		return out, &fault{
 			code: codeHoldClosed, field: "quantity",
 			detail: fmt.Sprintf("the hold was settled with quantity %d; to correct that, void its event", h.settled),
 		}
 	case h.state == holdSettled:
-		out.id, out.duplicate = h.eventID, true
-		return nil
+		return outcome{id: h.eventID, duplicate: true}, nil
 	}
-	a.dropHold(h.id) // first, so that an alert does not count it beside the charge
 	ev := event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()}
-	if h.isFromTheFuture(t.today) {
-		ev.day, ev.occurredAt = t.today, time.Time{}
-	} else if start := t.calendar.start(h.day); ev.occurredAt.Before(start) && start.Before(t.now) {
+	if h.isFromTheFuture(d.today) {
+		ev.day, ev.occurredAt = d.today, time.Time{}
+	} else if start := d.calendar.start(h.day); ev.occurredAt.Before(start) && start.Before(d.now) {
 		ev.occurredAt = start // The hold was renewed on a later day than its id's.
 	}
-	out.id, err = t.charge(a, ev)
-	if err != nil {
-		a.invalidate() // brings the hold back
-		return err
-	}
-	h.state, h.settled, h.eventID = holdSettled, u.quantity, out.id
-	t.putHold(h)
-	return nil
+	settled := d.endHold(h, holdSettled) // This comes first, so that an alert does not count the hold beside its charge.
+	out.id, err = d.charge(ev)
+	settled.settled, settled.eventID = u.quantity, out.id
+	return out, err
 }
 
-func (m *meter) releaseHold(user userID, id ulid.ULID) error {
-	return m.withAccount(user, 1, func(t *txn, a *account) error {
-		h, err := t.findHold(a, id)
-		switch {
-		case err != nil:
-			return err
+func (d *draft) endHold(h *hold, state holdState) *hold {
+	ended := *h
+	ended.state = state
+	d.changes.oldHold, d.changes.newHold = h, &ended
+	return &ended
+}
+
+func (m *meter) releaseHold(ctx context.Context, user userID, id ulid.ULID) error {
+	return m.updateUser(ctx, user, func(d *draft) error {
+		switch h := d.account.hold(id); {
+		case h == nil || h.lapsed(d.now):
+			return errNoHold
 		case h.state == holdSettled:
 			return &fault{code: codeHoldClosed, detail: "the hold was settled; to take the usage back, void its event"}
 		case h.state == holdOpen:
-			h.state = holdReleased
-			t.putHold(h)
-			a.dropHold(id)
+			d.endHold(h, holdReleased)
 		}
 		return nil
 	})

@@ -1,105 +1,40 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
-	"maps"
 	"slices"
 	"strconv"
 	"time"
 )
 
-// A limit is a number of units. The zero value means that none was named.
-type limit int64
+// A limit allows so much of a meter in each period. Decisions, alerts and reports know only this
+// type; terms.limits turns the fields of plans and quotas into it.
+type limit struct {
+	meter    meterName
+	per      period
+	window   time.Duration // how long the period is, for perWindow
+	endpoint endpoint      // If set, only this endpoint counts.
+	size     limitSize
 
-const unlimited limit = -1
-
-func (l limit) isFinite() bool { return l > 0 }
-
-func (l limit) MarshalJSON() ([]byte, error) {
-	if l == unlimited {
-		return []byte(`"unlimited"`), nil
-	}
-	return strconv.AppendInt(nil, int64(l), 10), nil
+	name   reason // the field that set it, and the reason when it refuses
+	source source
 }
 
-func (l *limit) UnmarshalJSON(data []byte) error {
-	if string(data) == `"unlimited"` {
-		*l = unlimited
-		return nil
-	}
-	return json.Unmarshal(data, (*int64)(l))
-}
+type meterName string
 
-// endpointLimits are daily limits, in compareFold order.
-type endpointLimits []endpointLimit
+const (
+	units meterName = "units"
+	calls meterName = "calls"
+)
 
-type endpointLimit struct {
-	endpoint endpoint
-	limit    limit
-}
+type period uint8
 
-func (limits endpointLimits) search(name endpoint) (index int, found bool) {
-	return slices.BinarySearchFunc(limits, name, func(l endpointLimit, name endpoint) int {
-		return compareFold(l.endpoint, name)
-	})
-}
-
-// matching returns the one limit that applies to an endpoint, or none.
-func (limits endpointLimits) matching(name endpoint) endpointLimits {
-	if i, found := limits.search(name); found {
-		return limits[i : i+1]
-	}
-	return nil
-}
-
-func (limits endpointLimits) MarshalJSON() ([]byte, error) {
-	byName := make(map[endpoint]limit, len(limits))
-	for _, l := range limits {
-		byName[l.endpoint] = l.limit
-	}
-	return json.Marshal(byName)
-}
-
-func (limits *endpointLimits) UnmarshalJSON(data []byte) error {
-	var byName map[endpoint]limit
-	err := json.Unmarshal(data, &byName)
-	*limits = make(endpointLimits, 0, len(byName))
-	for _, name := range slices.SortedFunc(maps.Keys(byName), compareFold) {
-		*limits = append(*limits, endpointLimit{name, byName[name]})
-	}
-	return err
-}
-
-// rules are what a plan or a user's overrides name. Zero values name nothing.
-type rules struct {
-	Daily      limit          `json:"daily_limit,omitzero"`
-	Monthly    limit          `json:"monthly_limit,omitzero"`
-	Endpoints  endpointLimits `json:"endpoint_limits,omitzero"`
-	Rate       limit          `json:"rate_limit,omitzero"`
-	RateWindow int64          `json:"rate_window_seconds,omitzero"`
-	Enforce    *bool          `json:"enforce,omitzero"`
-
-	patterns []pattern // compiled from Endpoints
-}
-
-type plan struct {
-	Name planName `json:"name"`
-	rules
-	UpdatedAt time.Time `json:"updated_at"`
-}
-
-// A quota is what the admin has set for one user. Once shared it is never changed.
-type quota struct {
-	Plan planName `json:"plan,omitzero"`
-	rules
-	Suspended bool            `json:"suspended,omitzero"`
-	Billing   billingSchedule `json:"billing_changes,omitempty"`
-	// A deleted quota stays on disk if its billing changes still date past cycles.
-	Deleted   bool      `json:"deleted,omitzero"`
-	UpdatedAt time.Time `json:"updated_at"`
-}
-
-var noQuota = &quota{Deleted: true}
+const (
+	perDay    period = iota
+	perMonth         // the user's billing cycle
+	perWindow        // opened by the first call after the last one ended
+)
 
 // A source says where a limit was set.
 type source string
@@ -110,52 +45,137 @@ const (
 	fromDefault  source = "default"
 )
 
-// terms are the rules that bind one user: each override, else the plan's value.
+// A limitSize is above 0, or unlimited. The zero value means that none was named.
+type limitSize int64
+
+const unlimited limitSize = -1
+
+func (s limitSize) isFinite() bool { return s > 0 }
+
+// orNull is the size as replies show it.
+func (s limitSize) orNull() *int64 { return nullUnless(s.isFinite(), int64(s)) }
+
+func (s limitSize) MarshalJSON() ([]byte, error) {
+	if s == unlimited {
+		return []byte(`"unlimited"`), nil
+	}
+	return strconv.AppendInt(nil, int64(s), 10), nil
+}
+
+func (s *limitSize) UnmarshalJSON(data []byte) error {
+	if string(data) == `"unlimited"` {
+		*s = unlimited
+		return nil
+	}
+	return json.Unmarshal(data, (*int64)(s))
+}
+
+// limitFields are limits as a plan or a quota spells and stores them. A zero value names nothing.
+type limitFields struct {
+	Daily      limitSize       `json:"daily_limit,omitzero"`
+	Monthly    limitSize       `json:"monthly_limit,omitzero"`
+	Endpoints  *endpointLimits `json:"endpoint_limits,omitzero"`
+	Rate       limitSize       `json:"rate_limit,omitzero"`
+	RateWindow int64           `json:"rate_window_seconds,omitzero"`
+	Enforce    *bool           `json:"enforce,omitzero"`
+}
+
+// over returns the fields that f names, and those of base for the rest.
+func (f *limitFields) over(base limitFields) limitFields {
+	return limitFields{
+		cmp.Or(f.Daily, base.Daily), cmp.Or(f.Monthly, base.Monthly), cmp.Or(f.Endpoints, base.Endpoints),
+		cmp.Or(f.Rate, base.Rate), cmp.Or(f.RateWindow, base.RateWindow), cmp.Or(f.Enforce, base.Enforce),
+	}
+}
+
+func (f *limitFields) enforced() bool { return f.Enforce == nil || *f.Enforce }
+
+// terms are the fields that bind one user: each of the quota's overrides, else the plan's.
 type terms struct {
-	rules
+	limitFields
 	quota *quota
 }
 
-// resolveTerms takes the user's plan, or nil for a user who has none.
-func resolveTerms(q *quota, p *plan, defaultDaily limit) terms {
-	t := terms{rules{Daily: defaultDaily, RateWindow: defaultRateWindow}, q}
-	if p != nil {
-		t.Daily = 0
-		t.overlay(&p.rules)
+func (c *conditions) termsOf(q *quota) terms {
+	base := limitFields{RateWindow: defaultRateWindow}
+	if p := c.plans[q.Plan]; p != nil {
+		base = p.over(base)
+	} else {
+		base.Daily = c.defaultDaily
 	}
-	t.overlay(&q.rules)
-	return t
+	return terms{q.over(base), q}
 }
 
-func (r *rules) overlay(over *rules) {
-	replace(&r.Daily, over.Daily)
-	replace(&r.Monthly, over.Monthly)
-	replace(&r.Rate, over.Rate)
-	replace(&r.RateWindow, over.RateWindow)
-	replace(&r.Enforce, over.Enforce)
-	if over.Endpoints != nil {
-		r.Endpoints, r.patterns = over.Endpoints, over.patterns
+// limits appends the user's limits, with those of the given endpoints. The day's comes first,
+// even if it has no size, since every answer tells what was used today.
+func (t *terms) limits(list []limit, endpoints []limit) []limit {
+	add := func(l limit, overridden bool) {
+		if l.source = fromDefault; overridden {
+			l.source = fromOverride
+		} else if t.quota.Plan != "" {
+			l.source = fromPlan
+		}
+		list = append(list, l)
 	}
+	add(limit{name: dailyLimit, meter: units, per: perDay, size: t.Daily}, t.quota.Daily != 0)
+	if t.Monthly != 0 {
+		add(limit{name: monthlyLimit, meter: units, per: perMonth, size: t.Monthly}, t.quota.Monthly != 0)
+	}
+	for _, l := range endpoints {
+		add(l, t.quota.Endpoints != nil)
+	}
+	if t.Rate.isFinite() {
+		window := time.Duration(t.RateWindow) * time.Second
+		add(limit{name: rateLimit, meter: calls, per: perWindow, window: window, size: t.Rate}, t.quota.Rate != 0)
+	}
+	return list
 }
 
-func replace[T comparable](current *T, unlessZero T) {
-	if unlessZero != *new(T) {
-		*current = unlessZero
-	}
+// endpointLimits are daily limits by endpoint. A nil one has none.
+type endpointLimits struct {
+	sorted   []limit   // in compareFold order
+	patterns []pattern // the same limits as the gate reads them
 }
 
-func (r *rules) compile() { r.patterns = compilePatterns(r.Endpoints) }
-
-func (r *rules) enforced() bool { return r.Enforce == nil || *r.Enforce }
-
-func (t *terms) rate() rate { return rate{int64(t.Rate), time.Duration(t.RateWindow) * time.Second} }
-
-func (t *terms) source(overridden bool) source {
-	switch {
-	case overridden:
-		return fromOverride
-	case t.quota.Plan != "":
-		return fromPlan
+func newEndpointLimits(sizes map[endpoint]limitSize) *endpointLimits {
+	sorted := make([]limit, 0, len(sizes))
+	for name, size := range sizes {
+		sorted = append(sorted, limit{name: endpointLimit, meter: units, per: perDay, endpoint: name, size: size})
 	}
-	return fromDefault
+	slices.SortFunc(sorted, func(a, b limit) int { return compareFold(a.endpoint, b.endpoint) })
+	return &endpointLimits{sorted, compilePatterns(sorted)}
+}
+
+func (e *endpointLimits) all() []limit {
+	if e == nil {
+		return nil
+	}
+	return e.sorted
+}
+
+func (e *endpointLimits) search(name endpoint) (index int, found bool) {
+	return slices.BinarySearchFunc(e.all(), name, func(l limit, name endpoint) int { return compareFold(l.endpoint, name) })
+}
+
+// matching returns the one limit that applies to an endpoint, or none.
+func (e *endpointLimits) matching(name endpoint) []limit {
+	if i, found := e.search(name); found {
+		return e.sorted[i : i+1]
+	}
+	return nil
+}
+
+func (e *endpointLimits) MarshalJSON() ([]byte, error) {
+	sizes := make(map[endpoint]limitSize, len(e.sorted))
+	for _, l := range e.sorted {
+		sizes[l.endpoint] = l.size
+	}
+	return json.Marshal(sizes)
+}
+
+func (e *endpointLimits) UnmarshalJSON(data []byte) error {
+	var sizes map[endpoint]limitSize
+	err := json.Unmarshal(data, &sizes)
+	*e = *newEndpointLimits(sizes)
+	return err
 }

@@ -12,89 +12,105 @@ const nearLimitShare = 0.8
 
 // An overview sums all users over some days, and finds who is near a limit today.
 type overview struct {
-	today       day
-	activeUsers int64
-	total
-	top       []userTotal
-	nearCount int64
-	near      []userGauge
+	Today          date           `json:"today"`
+	Timezone       string         `json:"timezone"`
+	From           date           `json:"from"`
+	To             date           `json:"to"`
+	ActiveUsers    int64          `json:"active_users"`
+	Total          int64          `json:"total"`
+	TotalQuantity  int64          `json:"total_quantity"`
+	Top            []userTotal    `json:"top"`
+	NearLimitUsers int64          `json:"near_limit_users"`
+	NearLimit      []fullestLimit `json:"near_limit"`
 }
 
 type userTotal struct {
-	user userID
-	plan planName
+	User shownUser `json:"user_id"`
+	Plan *planName `json:"plan"`
 	total
 }
 
-// A userGauge is a user's fullest limit.
-type userGauge struct {
-	user  userID
-	plan  planName
+type fullestLimit struct {
+	User shownUser `json:"user_id"`
+	Plan *planName `json:"plan"`
+	limitStatus
 	share float64
-	gauge gauge
 }
 
-func (m *meter) overview(ctx context.Context, days span, most int) (o overview, err error) {
-	o.today = m.currentDay()
-	resolve := m.termsResolver()
-	var gauges []gauge
-	var today dayUsage
-	err = m.store.read(func(v view) error {
-		return v.eachUserWithQuota(func(rows userRows, q *quota) error {
-			binding := resolve(q)
-			cycle := cycleUsage{days: span{o.today, o.today}}
-			if binding.Monthly != 0 {
-				cycle.days = q.Billing.cycle(o.today)
-			}
-			sum := userTotal{user: rows.user, plan: q.Plan}
-			today = dayUsage{day: o.today, counters: today.counters[:0]}
-			err := rows.counters(span{min(days.from, cycle.days.from), max(days.to, cycle.days.to)}, func(d day, c counter) error {
-				if days.contains(d) {
-					sum.add(c.total)
-				}
-				if cycle.days.contains(d) {
-					cycle.used += c.quantity
-				}
-				if d == o.today {
-					today.load(c)
-				}
-				return nil
-			})
-			o.addUser(sum, most)
-			if cycle.used > 0 {
-				gauges = m.calendar.measure(gauges[:0], &binding, &today, cycle, binding.Endpoints, nil)
-				o.addFullest(userGauge{user: rows.user, plan: q.Plan}, gauges, most)
-			}
-			return firstError(err, ctx.Err())
-		})
+// overview lists at most so many users of each kind.
+func (m *meter) overview(ctx context.Context, asked daysOrToday, most int) (o overview, err error) {
+	err = m.read(ctx, func(c conditions, v view) error {
+		days := asked.resolve(c.today)
+		o = overview{Today: date(c.today), Timezone: c.timezone, From: date(days.from), To: date(days.to), Top: []userTotal{}, NearLimit: []fullestLimit{}}
+		return v.eachUser(func(h history) error { return o.addUser(&c, h, days, most) })
 	})
 	return o, err
 }
 
-func (o *overview) addUser(sum userTotal, most int) {
-	if sum.count == 0 {
-		return
+// addUser reads a user's counters once, for both the overview's days and today's limits.
+func (o *overview) addUser(c *conditions, h history, asked span, most int) error {
+	q, err := h.quota()
+	if err != nil {
+		return err
 	}
-	o.activeUsers++
-	// The sum over all users is the only one with no bound of its own.
-	o.add(total{sum.count, min(sum.quantity, math.MaxInt64-o.quantity)})
-	o.top = keepBest(o.top, sum, most, func(a, b userTotal) int { return cmp.Compare(b.quantity, a.quantity) })
-}
-
-func (o *overview) addFullest(fullest userGauge, gauges []gauge, most int) {
-	for _, g := range gauges {
-		if share := float64(g.used) / float64(g.limit); g.limit.isFinite() && share > fullest.share {
-			fullest.share, fullest.gauge = share, g
+	t := c.termsOf(q)
+	gauges, days := c.emptyGauges(&t, c.today, nil), asked
+	for i := range gauges {
+		if g := &gauges[i]; g.per != perWindow {
+			days = span{min(days.from, g.days.from), max(days.to, g.days.to)}
 		}
 	}
-	if fullest.share >= nearLimitShare {
-		o.nearCount++
-		o.near = keepBest(o.near, fullest, most, func(a, b userGauge) int { return cmp.Compare(b.share, a.share) })
+	sum, byLimit := userTotal{User: shownUser(h.user()), Plan: nullIfZero(q.Plan)}, map[endpoint]int64{}
+	err = h.counters(days, func(counted counter) error {
+		if asked.contains(counted.day) {
+			sum.add(counted.total)
+		}
+		for i := range gauges {
+			if gauges[i].covers(counted.day, counted.endpoint) {
+				gauges[i].used += counted.Quantity
+			}
+		}
+		if listed := t.Endpoints.matching(counted.endpoint); listed != nil && counted.day == c.today {
+			byLimit[listed[0].endpoint] += counted.Quantity
+		}
+		return nil
+	})
+	if len(byLimit) > 0 {
+		for _, g := range c.emptyGauges(&t, c.today, t.Endpoints.all()) {
+			if g.used = byLimit[g.endpoint]; g.used > 0 {
+				gauges = append(gauges, g)
+			}
+		}
+	}
+	o.addTotal(sum, most)
+	o.addFullest(fullestLimit{User: sum.User, Plan: sum.Plan}, gauges, most)
+	return err
+}
+
+func (o *overview) addTotal(sum userTotal, most int) {
+	if sum.Count == 0 {
+		return
+	}
+	o.ActiveUsers++
+	o.Total += sum.Count
+	o.TotalQuantity += min(sum.Quantity, math.MaxInt64-o.TotalQuantity) // This is the only sum with no bound of its own.
+	o.Top = keepBest(o.Top, sum, most, func(a, b userTotal) int { return cmp.Compare(b.Quantity, a.Quantity) })
+}
+
+func (o *overview) addFullest(fullest fullestLimit, gauges []gauge, most int) {
+	for _, g := range gauges {
+		if share := float64(g.used) / float64(g.size); g.size.isFinite() && share > fullest.share && share >= nearLimitShare {
+			fullest.share, fullest.limitStatus = share, g.status()
+		}
+	}
+	if fullest.share > 0 {
+		o.NearLimitUsers++
+		o.NearLimit = keepBest(o.NearLimit, fullest, most, func(a, b fullestLimit) int { return cmp.Compare(b.share, a.share) })
 	}
 }
 
 // keepBest adds an item to a sorted list that holds at most so many.
-func keepBest[T userTotal | userGauge](best []T, item T, most int, compare func(a, b T) int) []T {
+func keepBest[T userTotal | fullestLimit](best []T, item T, most int, compare func(a, b T) int) []T {
 	if len(best) == most && compare(item, best[most-1]) >= 0 {
 		return best
 	}

@@ -3,154 +3,120 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"io"
 	"slices"
 
 	"github.com/oklog/ulid/v2"
 )
 
+// daysOrToday are the days that a report was asked for, or nil for the ledger's today.
+type daysOrToday struct{ *span }
+
+func (d daysOrToday) resolve(today day) span {
+	if d.span == nil {
+		return span{today, today}
+	}
+	return *d.span
+}
+
 type endpointTotal struct {
-	endpoint endpoint
+	Endpoint endpoint `json:"endpoint"`
 	total
 }
 
 type dayTotal struct {
-	day day
+	Date date `json:"date"`
 	total
 }
 
+// A breakdown is one user's usage over some days.
 type breakdown struct {
+	days span
 	total
-	endpoints []endpointTotal // by count, highest first
-	days      []dayTotal      // those with usage
+	byEndpoint []endpointTotal // by count, highest first
+	byDay      []dayTotal      // of the days with usage
 }
 
-// A breakdown that finds more endpoints than this may take much memory, so it goes on only with a slot.
+// A breakdown that finds more endpoints than this may take much memory, so such ones take turns.
 const wideBreakdown = 4 * maxDayEndpoints
 
-func (m *meter) breakdown(ctx context.Context, user userID, days span) (b breakdown, err error) {
-	hasSlot := false
-	defer func() {
-		if hasSlot {
-			<-m.rangeSlots
-		}
-	}()
-	err = m.store.read(func(v view) error {
-		places := map[endpoint]int{}
-		err := v.user(user, func(rows userRows) error {
-			return rows.counters(days, func(d day, c counter) error {
-				b.addCounter(d, c, places)
-				if !hasSlot && len(places) > wideBreakdown {
-					select {
-					case m.rangeSlots <- struct{}{}:
-						hasSlot = true
-					case <-ctx.Done():
-					}
+func (m *meter) breakdown(ctx context.Context, user userID, asked daysOrToday) (b breakdown, err error) {
+	places, endTurn := map[endpoint]int{}, func() {}
+	defer func() { endTurn() }()
+	err = m.read(ctx, func(c conditions, v view) error {
+		b = breakdown{days: asked.resolve(c.today), byEndpoint: []endpointTotal{}, byDay: []dayTotal{}}
+		return v.user(user, func(h history) error {
+			err := h.counters(b.days, func(counted counter) (err error) {
+				if isNew := b.add(counted, places); isNew && len(places) == wideBreakdown+1 {
+					endTurn, err = m.wideBreakdowns.takeTurn(ctx)
 				}
-				return ctx.Err()
+				return err
 			})
-		})
-		sortEndpoints(b.endpoints)
-		if err != nil || len(b.endpoints) <= maxDayEndpoints || days.from == days.to {
+			sortEndpoints(b.byEndpoint)
+			if err != nil || len(b.byEndpoint) <= maxDayEndpoints || b.days.from == b.days.to {
+				return err
+			}
+			q, err := h.quota()
+			b.foldSmallest(c.termsOf(q).Endpoints)
 			return err
-		}
-		q, err := v.quota(user)
-		b.foldSmallest(m.termsResolver()(q).Endpoints)
-		return err
+		})
 	})
 	return b, err
 }
 
-func (b *breakdown) addCounter(d day, c counter, places map[endpoint]int) {
-	if c.count == 0 {
-		return // all of its events are void
+// add takes the counters in order of day. places says where each endpoint is in byEndpoint.
+func (b *breakdown) add(c counter, places map[endpoint]int) (isNewEndpoint bool) {
+	if c.Count == 0 {
+		return false // All of its events are void.
 	}
-	place, seen := places[c.endpoint()]
+	place, seen := places[c.endpoint]
 	if !seen {
-		place = len(b.endpoints)
-		places[c.endpoint()] = place
-		b.endpoints = append(b.endpoints, endpointTotal{endpoint: c.endpoint()})
+		place = len(b.byEndpoint)
+		places[c.endpoint] = place
+		b.byEndpoint = append(b.byEndpoint, endpointTotal{Endpoint: c.endpoint})
 	}
-	if len(b.days) == 0 || b.days[len(b.days)-1].day != d {
-		b.days = append(b.days, dayTotal{day: d})
+	if len(b.byDay) == 0 || b.byDay[len(b.byDay)-1].Date != date(c.day) {
+		b.byDay = append(b.byDay, dayTotal{Date: date(c.day)})
 	}
-	b.add(c.total)
-	b.endpoints[place].add(c.total)
-	b.days[len(b.days)-1].add(c.total)
+	b.total.add(c.total)
+	b.byEndpoint[place].add(c.total)
+	b.byDay[len(b.byDay)-1].add(c.total)
+	return !seen
 }
 
 func sortEndpoints(endpoints []endpointTotal) {
 	slices.SortFunc(endpoints, func(a, b endpointTotal) int {
-		return cmp.Or(cmp.Compare(b.count, a.count), cmp.Compare(a.endpoint, b.endpoint))
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Endpoint, b.Endpoint))
 	})
 }
 
 // foldSmallest keeps the largest endpoints and all that have a limit, and sums the rest.
-func (b *breakdown) foldSmallest(listed endpointLimits) {
-	other := endpointTotal{endpoint: otherEndpoints}
+func (b *breakdown) foldSmallest(listed *endpointLimits) {
+	other := endpointTotal{Endpoint: otherEndpoints}
 	var kept []endpointTotal
-	for _, e := range b.endpoints {
-		if e.endpoint != otherEndpoints && (len(kept) < maxDayEndpoints || listed.matching(e.endpoint) != nil) {
+	for _, e := range b.byEndpoint {
+		if e.Endpoint != otherEndpoints && (len(kept) < maxDayEndpoints || listed.matching(e.Endpoint) != nil) {
 			kept = append(kept, e)
 		} else {
 			other.add(e.total)
 		}
 	}
-	if other.count > 0 {
+	if other.Count > 0 {
 		kept = append(kept, other)
 	}
 	sortEndpoints(kept)
-	b.endpoints = kept
+	b.byEndpoint = kept
 }
 
-// termsResolver resolves quotas against today's plans, without holding up writes.
-func (m *meter) termsResolver() func(*quota) terms {
-	m.settings.RLock()
-	defer m.settings.RUnlock()
-	plans := m.plans
-	return func(q *quota) terms { return resolveTerms(q, plans[q.Plan], m.defaultDaily) }
-}
-
-// eventsBefore visits a user's day, newest first, by following the events'
-// links. It starts after the cursor's event, or at the newest for a zero cursor.
-func (v view) eventsBefore(user userID, d day, cursor ulid.ULID, visit func(*event) error) error {
-	first, err := v.startOfEvents(user, d, cursor)
-	for next := first; err == nil && next != 0; {
-		var ev *event
-		if ev, err = v.event(d, next); ev == nil || err != nil {
-			return firstError(err, v.explainMissingEvent(d, next != first))
+// listEvents visits one day's events, newest first. With a cursor and no day, paging goes on across midnight.
+func (m *meter) listEvents(ctx context.Context, user userID, asked daysOrToday, cursor ulid.ULID, visit func(*event) error) error {
+	return m.read(ctx, func(c conditions, v view) error {
+		today := c.today
+		if !cursor.IsZero() {
+			today, _ = locateEvent(cursor)
 		}
-		next, err = ev.previous, visit(ev)
-	}
-	return err
-}
-
-// explainMissingEvent ends a list that has begun: a late settle can follow events that are gone.
-func (v view) explainMissingEvent(d day, begun bool) error {
-	switch keptFrom, err := v.metaDay(metaKeptFrom); {
-	case err != nil || d >= keptFrom:
-		return firstError(err, errDamagedRecord)
-	case begun:
-		return nil
-	default:
-		return &fault{code: codeEventsRemoved, detail: fmt.Sprintf("events before %s were removed by retention; the breakdown still has their totals", keptFrom)}
-	}
-}
-
-func (v view) startOfEvents(user userID, d day, cursor ulid.ULID) (newest position, err error) {
-	if !cursor.IsZero() {
-		ev, err := v.event(locateEvent(cursor))
-		if err != nil || ev == nil || ev.user != user || ev.day != d {
-			return 0, firstError(err, invalid("cursor", "must be the next_cursor of a page for the same user and date"))
-		}
-		return ev.previous, nil
-	}
-	err = v.user(user, func(rows userRows) error {
-		whole, err := rows.dayUsage(d)
-		newest = whole.newest
-		return err
+		return v.events(user, asked.resolve(today).from, cursor, visit)
 	})
-	return newest, err
 }
 
 // An exportKind says what one row of an export stands for.
@@ -169,42 +135,59 @@ type exportRow struct {
 	total
 }
 
-// export visits the rows that have usage, by user and then by day.
-func (v view) export(kind exportKind, days span, visit func(exportRow) error) error {
-	visitSum := func(rows userRows, days span) error {
-		sum, err := rows.sum(days)
-		if err != nil || sum.count == 0 {
+// export visits the rows that have usage, by user and then by day. Before the first, it tells
+// begin how far those days are closed.
+func (m *meter) export(ctx context.Context, kind exportKind, days span, begin func(closed day) error, visit func(exportRow) error) error {
+	return m.read(ctx, func(c conditions, v view) error {
+		if err := begin(c.closedThrough); err != nil {
 			return err
 		}
-		return visit(exportRow{user: rows.user, days: days, total: sum})
-	}
+		return v.eachUser(func(h history) error { return exportUser(h, kind, days, visit) })
+	})
+}
+
+func exportUser(h history, kind exportKind, days span, visit func(exportRow) error) error {
 	switch kind {
 	case perUser:
-		return v.eachUser(func(rows userRows) error { return visitSum(rows, days) })
+		return exportSum(h, days, visit)
 	case perBillingCycle:
-		return v.eachUserWithQuota(func(rows userRows, q *quota) (err error) {
-			for d := q.Billing.cycle(days.from-1).to + 1; d <= days.to && err == nil; {
-				cycle := q.Billing.cycle(d)
-				d, err = cycle.to+1, visitSum(rows, cycle)
-			}
+		q, err := h.quota()
+		if err != nil {
 			return err
-		})
+		}
+		for d := q.Billing.cycle(days.from-1).to + 1; d <= days.to && err == nil; {
+			cycle := q.Billing.cycle(d)
+			d, err = cycle.to+1, exportSum(h, cycle, visit)
+		}
+		return err
 	default:
-		return v.eachUser(func(rows userRows) error {
-			return rows.counters(days, func(d day, c counter) error {
-				if c.count == 0 {
-					return nil
-				}
-				return visit(exportRow{rows.user, span{d, d}, c.endpoint(), c.total})
-			})
+		return h.counters(days, func(c counter) error {
+			if c.Count == 0 {
+				return nil // All of its events are void.
+			}
+			return visit(exportRow{h.user(), span{c.day, c.day}, c.endpoint, c.total})
 		})
 	}
 }
 
-func (u userRows) sum(days span) (sum total, err error) {
-	err = u.counters(days, func(_ day, c counter) error {
-		sum.add(c.total)
+func exportSum(h history, days span, visit func(exportRow) error) error {
+	row := exportRow{user: h.user(), days: days}
+	err := h.counters(days, func(c counter) error {
+		row.add(c.total)
 		return nil
 	})
-	return sum, err
+	if err != nil || row.Count == 0 {
+		return err
+	}
+	return visit(row)
+}
+
+// backup calls begin as export does, and then writes the whole ledger.
+func (m *meter) backup(ctx context.Context, begin func(closed day) error, w io.Writer) error {
+	return m.read(ctx, func(c conditions, v view) error {
+		if err := begin(c.closedThrough); err != nil {
+			return err
+		}
+		return v.writeBackup(w)
+	})
 }

@@ -16,17 +16,11 @@ import (
 	"time"
 )
 
-type breakdownReply struct {
-	Breakdown []struct {
-		Endpoint string
-		Count    int64
-	}
-}
-
-func (b breakdownReply) counts() map[string]int64 {
+// counts returns a breakdown's count of each endpoint.
+func (r reply) counts() map[string]int64 {
 	counts := map[string]int64{}
-	for _, row := range b.Breakdown {
-		counts[row.Endpoint] = row.Count
+	for _, row := range decodeReply[struct{ Breakdown []endpointTotal }](r).Breakdown {
+		counts[string(row.Endpoint)] = row.Count
 	}
 	return counts
 }
@@ -62,7 +56,7 @@ func TestRangeBreakdownFoldsTheSmallest(t *testing.T) {
 	r.advance(oneDay)
 	fillEndpoints(r, "7", "new", 700)
 	r.batch(usageBody("7", "old 699"), usageBody("7", "z priced")).want(200)
-	counts := decodeReply[breakdownReply](r.breakdown("7", "from=2027-03-10&to=2027-03-11").want(200, `"total":1402`)).counts()
+	counts := r.breakdown("7", "from=2027-03-10&to=2027-03-11").want(200, `"total":1402`).counts()
 	equal(t, "rows and counts", [4]int64{int64(len(counts)), counts["(other)"], counts["old 699"], counts["z priced"]}, [4]int64{1002, 400, 2, 1})
 }
 
@@ -162,7 +156,7 @@ func TestClosedPeriodNeverChanges(t *testing.T) {
 
 // A watchedWriter is a client that takes a download piece by piece.
 type watchedWriter struct {
-	recorder
+	http.ResponseWriter
 	received func(piece []byte) error
 }
 
@@ -181,13 +175,11 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 		users = 3000
 	}
 	r := newRig(t)
-	row := newCounter("GET /orders")
-	row.total = total{1, 1}
 	for first := 1; first <= users; first += 500 {
-		must(t, r.store.write(func(c *changes) {
+		must(t, r.store.write(func(c *writes) {
 			for user := first; user < first+500; user++ {
 				for d := range day(31) {
-					c.putCounter(userID(strconv.Itoa(user)), dayFromDate(2027, 3, 1)+d, &row)
+					c.putCounter(userID(strconv.Itoa(user)), storedCounter{counter: counter{dayFromDate(2027, 3, 1) + d, "GET /orders", total{1, 1}}})
 				}
 			}
 		}))
@@ -197,7 +189,7 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 	var lines, pieces int
 	var growth int64
 	before := liveHeap()
-	r.server.ServeHTTP(watchedWriter{recorder{httptest.NewRecorder()}, func(piece []byte) error {
+	r.server.ServeHTTP(watchedWriter{httptest.NewRecorder(), func(piece []byte) error {
 		lines += strings.Count(string(piece), ",1,1\n")
 		if pieces++; pieces%40 == 2 {
 			r.consume(strconv.Itoa(users), "GET /orders").want(200) // the last user, whom the export has yet to reach
@@ -217,7 +209,7 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 func TestCutOffExportNeverLooksComplete(t *testing.T) {
 	inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
 		fillEndpoints(r, "7", strings.Repeat("x", 200), 1000)
-		must(t, r.store.write(func(c *changes) { c.put(counterKey("8", r.meter.currentDay(), "damaged"), nil) }))
+		must(t, r.store.write(func(c *writes) { c.put(counterKey("8", utcDay(r.now()), "damaged"), nil) }))
 		request := "GET /usage/export?from=2027-03-10&to=2027-03-10 HTTP/1.%d\r\nHost: x\r\nX-Admin-Key: " + testAdminKey + "\r\n\r\n"
 		conn := dial()
 		_, err := fmt.Fprintf(conn, request, 1)
@@ -228,7 +220,7 @@ func TestCutOffExportNeverLooksComplete(t *testing.T) {
 		if _, err = io.Copy(io.Discard, response.Body); !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("reading the export: got %v, want an unexpected end", err)
 		}
-		equal(t, "status over HTTP/1.0", exchange(t, dial(), fmt.Sprintf(request, 0)), http.StatusHTTPVersionNotSupported)
+		equal(t, "status over HTTP/1.0", roundTrip(t, dial(), fmt.Sprintf(request, 0)), http.StatusHTTPVersionNotSupported)
 		equal(t, "snapshots left open", r.store.db.Metrics().Snapshots.Count, 0)
 	})
 }

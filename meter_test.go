@@ -127,10 +127,10 @@ func TestAccountCacheStaysWithinItsBudget(t *testing.T) {
 		}
 	}
 	accounts := 0
-	for i := range r.meter.cache.shards {
-		accounts += len(r.meter.cache.shards[i].accounts)
+	for i := range r.ledger.accounts.shards {
+		accounts += len(r.ledger.accounts.shards[i].accounts)
 	}
-	if bytes := r.meter.cache.bytes(); bytes > r.cache*11/10 || accounts > 1500 {
+	if bytes := r.ledger.accounts.bytes(); bytes > r.cache*11/10 || accounts > 1500 {
 		t.Fatalf("%d accounts take %d bytes, with a budget of %d", accounts, bytes, r.cache)
 	}
 }
@@ -139,21 +139,20 @@ func TestAccountCacheStaysWithinItsBudget(t *testing.T) {
 func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 	for _, events := range []int{10, 1_000_000} {
 		r := newRig(b)
-		items := slices.Repeat([]batchItem{{usage: usage{operation: opRecord, user: "7", endpoint: "a", quantity: 1}}}, min(events, 1000))
+		items := slices.Repeat([]batchItem{{usage: usage{user: "7", work: work{operation: opRecord, endpoint: "a", quantity: 1}}}}, min(events, 1000))
 		for range events / len(items) {
-			_, err := r.meter.recordBatch(items, nil)
+			_, err := r.meter.recordBatch(b.Context(), items, nil)
 			must(b, err)
 		}
 		for _, cached := range []bool{true, false} {
 			b.Run(fmt.Sprintf("events=%d/cached=%t", events, cached), func(b *testing.B) {
-				var out outcome
 				for b.Loop() {
 					if !cached {
-						a := r.meter.cache.lock("7")
-						a.invalidate()
-						r.meter.cache.unlock(a)
+						a := r.ledger.accounts.lock("7")
+						a.loadedOn = 0
+						r.ledger.accounts.unlock(a)
 					}
-					if err := r.meter.check(&items[0].usage, &out); err != nil {
+					if _, err := r.meter.check(b.Context(), &items[0].usage); err != nil {
 						b.Fatal(err)
 					}
 				}

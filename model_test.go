@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -12,8 +13,10 @@ import (
 )
 
 // A model is the ledger as plain lists, from which every answer is worked out anew.
+// It knows the real one only through the ledger interface.
 type model struct {
 	*rig
+	tested testedLedger
 	random *rand.Rand
 	zone   *time.Location
 	users  map[string]*modelUser
@@ -45,31 +48,42 @@ type modelHold struct {
 }
 
 func TestLedgerAgreesWithAPlainModel(t *testing.T) {
-	zones := []string{"UTC", "America/Santiago", "Pacific/Auckland"}
-	for seed := range uint64(12) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			r := prepareRig(t, "TIMEZONE="+zones[seed%3], "DEFAULT_DAILY_LIMIT=30")
-			if seed%2 == 0 {
-				r.cache = 0
-			}
-			r.open()
-			m := &model{rig: r, random: rand.New(rand.NewPCG(seed, 1)), zone: r.config.zone, users: map[string]*modelUser{}}
-			m.latest = m.today() - 70
-			for _, name := range []string{"1", "10", "a"} {
-				m.users[name] = &modelUser{daily: 30, billingDay: 1, cycleStarts: map[day]bool{}, receipts: map[string]string{}}
-			}
-			m.noteCycleStarts()
-			for step := range 400 {
-				name := []string{"1", "10", "a"}[m.random.IntN(3)]
-				m.step(name, m.users[name])
-				m.compareUser(name, m.users[name])
-				if step%40 == 0 {
-					m.compareExports()
-				}
-			}
-			r.verified()
-		})
+	onEveryLedger(t, func(t *testing.T, start ledgerStarter) {
+		for seed := range uint64(6) {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { runModel(t, start, seed) })
+		}
+	})
+}
+
+func runModel(t *testing.T, start ledgerStarter, seed uint64) {
+	zone, err := time.LoadLocation([]string{"UTC", "America/Santiago", "Pacific/Auckland"}[seed%3])
+	must(t, err)
+	m := &model{rig: &rig{t: t}, random: rand.New(rand.NewPCG(seed, uint64(len(t.Name())))), zone: zone, users: map[string]*modelUser{}}
+	m.setTime(testStart)
+	m.tested = start(t, m.now)
+	m.reopen()
+	m.latest = m.today() - 70
+	for _, name := range []string{"1", "10", "a"} {
+		m.users[name] = &modelUser{daily: 30, billingDay: 1, cycleStarts: map[day]bool{}, receipts: map[string]string{}}
 	}
+	m.noteCycleStarts()
+	for step := range 400 {
+		name := []string{"1", "10", "a"}[m.random.IntN(3)]
+		m.step(name, m.users[name])
+		m.compareUser(name, m.users[name])
+		if step%40 == 0 {
+			m.compareExports()
+		}
+	}
+	m.tested.verify()
+}
+
+// reopen builds the rules and the API anew, on what a crash leaves of the ledger.
+func (m *model) reopen() {
+	rules, _, err := openMeter(m.t.Context(), m.tested.crashAndOpen(), meterOptions{calendar: calendar{m.zone}, defaultDaily: 30, uptime: m.running})
+	must(m.t, err)
+	keys := serverOptions{adminSecrets: []string{testAdminKey}, machineSecrets: []string{testMachineKey}}
+	m.app = &app{server: newServer(keys, rules, m.now, slog.New(slog.DiscardHandler))}
 }
 
 func (m *model) dayAt(instant time.Time) day { return dayFromDate(instant.In(m.zone).Date()) }
@@ -108,7 +122,7 @@ func (m *model) room(u *modelUser, limit int64, days span, name string) int64 {
 	if limit == 0 {
 		return 1 << 40
 	}
-	room := limit - u.sum(days, name).quantity
+	room := limit - u.sum(days, name).Quantity
 	for _, h := range u.holds {
 		if h.state == holdOpen && h.expires.After(m.now()) && days.contains(h.day) && (name == "" || strings.EqualFold(h.endpoint, name)) {
 			room -= h.quantity
@@ -167,7 +181,7 @@ func (m *model) step(name string, u *modelUser) {
 		m.closed = max(m.closed, m.today()-1-day(m.random.IntN(4)))
 		m.closeThrough(m.closed.String()).want(200)
 	case n < 84:
-		m.losePower()
+		m.reopen()
 	case n < 87:
 		m.stepBack()
 	default:
@@ -265,7 +279,7 @@ func (m *model) stepBack() {
 
 func (m *model) compareUser(name string, u *modelUser) {
 	today := span{m.today(), m.today()}
-	m.status(name).want(200, fmt.Sprintf(`"day":"%s","used":%d,"remaining":%d`, m.today(), u.sum(today, "").quantity, m.remaining(u)))
+	m.status(name).want(200, fmt.Sprintf(`"day":"%s","used":%d,"remaining":%d`, m.today(), u.sum(today, "").Quantity, m.remaining(u)))
 
 	d := m.today() - day(m.random.IntN(5))
 	var listed []string
@@ -277,9 +291,9 @@ func (m *model) compareUser(name string, u *modelUser) {
 	m.admin().get(fmt.Sprintf("/usage/%s/events?date=%s", name, d)).want(200, `"events":[`+strings.Join(listed, ",")+`]`)
 
 	rows := u.rows(span{d, m.today()})
-	names := slices.SortedFunc(maps.Keys(rows), func(a, b string) int { return cmp.Or(int(rows[b].count-rows[a].count), cmp.Compare(a, b)) })
+	names := slices.SortedFunc(maps.Keys(rows), func(a, b string) int { return cmp.Or(int(rows[b].Count-rows[a].Count), cmp.Compare(a, b)) })
 	for i, name := range names {
-		names[i] = fmt.Sprintf(`{"endpoint":%q,"count":%d,"quantity":%d}`, name, rows[name].count, rows[name].quantity)
+		names[i] = fmt.Sprintf(`{"endpoint":%q,"count":%d,"quantity":%d}`, name, rows[name].Count, rows[name].Quantity)
 	}
 	m.breakdown(name, fmt.Sprintf("from=%s&to=%s", d, m.today())).want(200, `"breakdown":[`+strings.Join(names, ",")+`]`)
 }
@@ -288,7 +302,7 @@ func (u *modelUser) rows(days span) map[string]total {
 	rows := map[string]total{}
 	for _, e := range u.events {
 		if !e.void && days.contains(e.day) {
-			rows[e.endpoint] = total{rows[e.endpoint].count + 1, rows[e.endpoint].quantity + e.quantity}
+			rows[e.endpoint] = total{rows[e.endpoint].Count + 1, rows[e.endpoint].Quantity + e.quantity}
 		}
 	}
 	return rows
@@ -303,13 +317,13 @@ func (m *model) compareExports() {
 		for d := days.from; d <= days.to; d++ {
 			rows := u.rows(span{d, d})
 			for _, endpoint := range slices.Sorted(maps.Keys(rows)) {
-				byDay += fmt.Sprintf("%s,%s,%s,%d,%d\n", name, d, endpoint, rows[endpoint].count, rows[endpoint].quantity)
+				byDay += fmt.Sprintf("%s,%s,%s,%d,%d\n", name, d, endpoint, rows[endpoint].Count, rows[endpoint].Quantity)
 			}
 		}
 		for d := m.latest - 62; d <= m.latest; d++ {
 			if u.cycleStarts[d] && strings.HasPrefix(d.String(), period) {
-				if cycle := m.cycle(u, d); u.sum(cycle, "").count > 0 {
-					byCycle += fmt.Sprintf("%s,%s,%s,%d,%d\n", name, d, cycle.to, u.sum(cycle, "").count, u.sum(cycle, "").quantity)
+				if cycle := m.cycle(u, d); u.sum(cycle, "").Count > 0 {
+					byCycle += fmt.Sprintf("%s,%s,%s,%d,%d\n", name, d, cycle.to, u.sum(cycle, "").Count, u.sum(cycle, "").Quantity)
 				}
 			}
 		}

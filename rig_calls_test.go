@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 )
 
 // A caller sends requests from one address with a fixed set of headers.
@@ -52,10 +51,6 @@ func (c caller) via(handler http.Handler) caller {
 	return c
 }
 
-type recorder struct{ *httptest.ResponseRecorder }
-
-func (recorder) SetWriteDeadline(time.Time) error { return nil }
-
 func (c caller) request(method, target string, body io.Reader) *http.Request {
 	request := httptest.NewRequest(method, target, body)
 	request.RemoteAddr = c.address
@@ -66,7 +61,7 @@ func (c caller) request(method, target string, body io.Reader) *http.Request {
 }
 
 func (c caller) do(request *http.Request) reply {
-	recorded := recorder{httptest.NewRecorder()}
+	recorded := httptest.NewRecorder()
 	c.handler.ServeHTTP(recorded, request)
 	header := http.Header{}
 	for name, lines := range recorded.Header() {
@@ -94,11 +89,13 @@ func (r *rig) setQuota(user, fields string) reply {
 
 // usageBody is an event for a user, with any further fields.
 func usageBody(user, name string, fields ...string) string {
-	var out jsonWriter
-	out.object("")
-	out.text("user_id", user)
-	out.text("endpoint", name)
-	return strings.Join(append([]string{string(out)}, fields...), ",") + "}"
+	start := `{"user_id":` + toJSON(user) + `,"endpoint":` + toJSON(name)
+	return strings.Join(append([]string{start}, fields...), ",") + "}"
+}
+
+func toJSON[T any](value T) string {
+	encoded, _ := json.Marshal(value) // Tests pass only what JSON can hold.
+	return string(encoded)
 }
 
 func quantity(n int64) string     { return fmt.Sprintf(`"quantity":%d`, n) }

@@ -16,8 +16,8 @@ func inBubble(t *testing.T, settings []string, test func(t *testing.T, r *rig, d
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, settings...)
 		listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
-		server := r.httpServer(r.server, r.connections)
-		go func() { _ = server.Serve(socketListener{listener}) }()
+		server := newHTTPServer(r.server, r.connections, r.log)
+		go func() { _ = server.Serve(connectionListener{listener}) }()
 		defer server.Close()
 		test(t, r, func() net.Conn {
 			client, served := net.Pipe()
@@ -49,8 +49,8 @@ func (l *pipeListener) Close() error {
 
 func (l *pipeListener) Addr() net.Addr { return &net.TCPAddr{} }
 
-// exchange sends a raw request and returns the reply's status.
-func exchange(t *testing.T, conn net.Conn, request string) int {
+// roundTrip sends a raw request and returns the reply's status.
+func roundTrip(t *testing.T, conn net.Conn, request string) int {
 	t.Helper()
 	_, err := io.WriteString(conn, request)
 	must(t, err)

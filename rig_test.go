@@ -158,7 +158,16 @@ func (r *rig) verified() int64 {
 
 func (r *rig) runRetention() {
 	r.t.Helper()
-	must(r.t, r.tidy(context.Background()))
+	must(r.t, r.meter.applyRetention(context.Background()))
+}
+
+// alertsAfter lets some time pass, and returns the alerts that are then due.
+func (r *rig) alertsAfter(wait time.Duration) []*alert {
+	r.t.Helper()
+	r.advance(wait)
+	due, err := r.ledger.dueAlerts(context.Background(), 100)
+	must(r.t, err)
+	return due
 }
 
 func (r *rig) metricsPage() string {

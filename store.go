@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,7 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// formatVersion names the layout in keys.go and codec.go.
+// formatVersion names the layout in store_layout.go and store_codec.go.
 const formatVersion = 1
 
 // Raising pebble's format is irreversible, so it is pinned. This one tells a
@@ -46,14 +45,12 @@ type storeOptions struct {
 	log          *slog.Logger
 }
 
-// A store is the ledger on disk. Reads go through a reader or a view, and
-// every write goes through its committer.
+// A store is pebble on disk. Reads go through a reader, and every write goes through its committer.
 type store struct {
 	storeOptions
 	*committer
 	reader
-	db        *pebble.DB
-	positions positions
+	db *pebble.DB
 
 	markMu  sync.Mutex
 	mark    mark // as last written
@@ -87,7 +84,7 @@ func openStore(options storeOptions) (*store, error) {
 	s.marking.Go(s.keepMark)
 	version, err := s.metaNumber(metaFormat)
 	if err == nil && version == 0 {
-		err = s.write(func(c *changes) { c.putMetaNumber(metaFormat, formatVersion) })
+		err = s.write(func(c *writes) { c.putMetaNumber(metaFormat, formatVersion) })
 	}
 	if err != nil {
 		return nil, firstError(s.close(), err)
@@ -100,7 +97,7 @@ func (s *store) openPebble() (err error) {
 	if errors.Is(err, syscall.EAGAIN) {
 		return errStoreInUse
 	}
-	s.reader = reader{s.db}
+	s.reader = newReader(s.db)
 	return err
 }
 
@@ -167,18 +164,21 @@ func (s *store) checkFormat() error {
 	return err
 }
 
-// write commits changes that need no user's lock, and waits for the disk.
-func (s *store) write(fill func(*changes)) error {
-	var c changes
-	fill(&c)
-	return s.commit(&c)
+// write commits writes that need no user's lock, and waits for the disk.
+func (s *store) write(fill func(*writes)) error {
+	var w writes
+	fill(&w)
+	return s.commit(&w)
 }
 
-func (s *store) commit(c *changes) error {
+func (s *store) commit(w *writes) error {
+	if w.isEmpty() {
+		return nil
+	}
 	if err := s.needRoom(roomForAdmin); err != nil {
 		return err
 	}
-	return s.await(s.submit(c))
+	return s.await(s.submit(w))
 }
 
 // stop commits what is queued and marks it. It returns the failure that came first, if any.
@@ -199,18 +199,44 @@ func (s *store) close() error {
 	return s.db.Close()
 }
 
-// A view is the store at one instant, holding only what is on disk.
-type view struct{ reader }
-
-// read calls use with a view.
-func (s *store) read(use func(view) error) (err error) {
-	snapshot := s.db.NewSnapshot()
-	defer func() { err = firstError(err, snapshot.Close()) }() // a cut-off download leaves by a panic
-	// pebble shows a write before it is synced, so wait out the one in flight.
-	if err := s.await(s.inFlight()); err != nil {
+// readDurable calls use once all that a snapshot shows is on disk, and closes the snapshot.
+func (s *store) readDurable(frozen *pebble.Snapshot, use func(reader) error) (err error) {
+	defer func() { err = firstError(err, frozen.Close()) }() // A cut-off download leaves by a panic.
+	// pebble shows a write before it is synced, so wait out those on their way.
+	if err := s.await(s.lastQueued()); err != nil {
 		return err
 	}
-	return use(view{reader{snapshot}})
+	return hideDamage(use(newReader(frozen)))
+}
+
+type pebbleLogger struct{ store *store }
+
+func (pebbleLogger) Infof(string, ...any) {}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.store.log.Error("store error", "error", fmt.Sprintf(format, args...))
+}
+
+// Fatalf must not return: pebble would report the failed commit as a success.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	l.store.fail(fmt.Errorf(format, args...))
+	select {} // the process is on its way out
+}
+
+// backgroundError hears of a failed flush or compaction, which pebble tries
+// again without end. Opening waits for one, so there it must be the last word.
+func (s *store) backgroundError(err error) {
+	if pebble.IsCorruptionError(err) {
+		s.metDamage(err)
+	} else if !s.hasStarted() {
+		s.fail(err)
+	} else if now := time.Now().Unix(); s.errorLoggedAt.Swap(now) != now {
+		s.log.Error("store error", "error", err)
+	}
+}
+
+func (s *store) dataCorruption(info pebble.DataCorruptionInfo) {
+	s.metDamage(fmt.Errorf("%s: %w", info.Path, info.Details))
 }
 
 // A diskLevel says which writes there is room for. pebble cannot go on after
@@ -262,44 +288,21 @@ func (s *store) freeBytes() (uint64, error) {
 
 func (s *store) sizeBytes() int64 { return int64(s.db.Metrics().DiskSpaceUsage()) }
 
-// reclaim gives back the disk space of deleted keys from one key up to another.
-func (s *store) reclaim(ctx context.Context, from, to key) error {
-	return s.db.Compact(ctx, from, to, false)
-}
-
-type pebbleLogger struct{ store *store }
-
-func (pebbleLogger) Infof(string, ...any) {}
-
-func (l pebbleLogger) Errorf(format string, args ...any) {
-	l.store.log.Error("store error", "error", fmt.Sprintf(format, args...))
-}
-
-// Fatalf must not return: pebble would report the failed commit as a success.
-func (l pebbleLogger) Fatalf(format string, args ...any) {
-	l.store.fail(fmt.Errorf(format, args...))
-	select {} // the process is on its way out
-}
-
-// backgroundError hears of a failed flush or compaction, which pebble tries
-// again without end. Opening waits for one, so there it must be the last word.
-func (s *store) backgroundError(err error) {
-	if pebble.IsCorruptionError(err) {
-		s.metDamage(err)
-	} else if !s.hasStarted() {
-		s.fail(err)
-	} else if now := time.Now().Unix(); s.errorLoggedAt.Swap(now) != now {
-		s.log.Error("store error", "error", err)
+// reserve claims room on the disk and in the queue before anything is decided.
+// The caller returns it with release once it has its answer.
+func (s *store) reserve(needs scope) error {
+	level := roomForAdmin
+	if needs.usage {
+		level = roomForUsage
 	}
-}
-
-func (s *store) dataCorruption(info pebble.DataCorruptionInfo) {
-	s.metDamage(fmt.Errorf("%s: %w", info.Path, info.Details))
-}
-
-func firstError(first, second error) error {
-	if first != nil {
-		return first
+	if err := s.needRoom(level); err != nil {
+		return err
 	}
-	return second
+	if s.queued.Add(int64(needs.writes)) > maxQueuedWrites {
+		s.release(needs)
+		return errQueueFull
+	}
+	return nil
 }
+
+func (s *store) release(needs scope) { s.queued.Add(-int64(needs.writes)) }

@@ -22,7 +22,7 @@ var (
 	errDamagedBackup = errors.New("it is cut off or altered: its checksum does not match")
 )
 
-func (v view) writeBackup(w io.Writer) error {
+func (v snapshot) writeBackup(w io.Writer) error {
 	digest := sha256.New()
 	hashed := io.MultiWriter(w, digest)
 	if _, err := io.WriteString(hashed, backupMagic); err != nil {

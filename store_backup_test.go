@@ -87,7 +87,7 @@ func TestCutOrAlteredBackupLeavesNothing(t *testing.T) {
 	for i := range len(whole) {
 		damaged = append(damaged, whole[:i], whole[:i]+string([]byte{whole[i] ^ 1})+whole[i+1:])
 	}
-	must(t, r.store.write(func(c *changes) { c.putMetaNumber(metaFormat, formatVersion+1) }))
+	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaFormat, formatVersion+1) }))
 	for _, backup := range append(damaged, r.backup()) {
 		dir, err := restoreInto(t, backup)
 		if _, statErr := os.Stat(dir); err == nil || statErr == nil {
@@ -116,33 +116,35 @@ func TestServerRefusesAnUnfinishedRestore(t *testing.T) {
 
 func TestVerifyCatchesDamage(t *testing.T) {
 	today := dayFromDate(2027, 3, 10)
-	for want, damage := range map[string]func(c *changes, first event, row counter){
-		`user 7, endpoint "a": the counter has count 2 and quantity 3; the events make 2 and 2`: func(c *changes, _ event, row counter) {
-			row.quantity++
-			c.putCounter("7", today, &row)
+	for want, damage := range map[string]func(c *writes, first position, row storedCounter){
+		`user 7, endpoint "a": the counter has count 2 and quantity 3; the events make 2 and 2`: func(c *writes, _ position, row storedCounter) {
+			row.Quantity++
+			c.putCounter("7", row)
 		},
-		"the counter has count 0":   func(c *changes, _ event, _ counter) { c.delete(counterKey("7", today, "a")) },
-		"1 counters have no events": func(c *changes, _ event, row counter) { c.putCounter("8", today-1, &row) },
-		"does not follow":           func(c *changes, first event, _ counter) { c.delete(eventKey(today, first.position)) },
+		"the counter has count 0": func(c *writes, _ position, _ storedCounter) { c.delete(counterKey("7", today, "a")) },
+		"1 counters have no events": func(c *writes, _ position, row storedCounter) {
+			row.day--
+			c.putCounter("8", row)
+		},
+		"does not follow": func(c *writes, first position, _ storedCounter) { c.delete(eventKey(today, first)) },
 	} {
 		dir := t.TempDir()
 		r := rigOnDisk(t, dir)
-		var first event
+		var first position
+		row := storedCounter{counter: counter{today, "a", total{2, 2}}}
 		for range 2 {
 			id, err := parseULID("", r.record("7", "a").field("event_id"))
 			must(t, err)
-			first.previous = first.position
-			_, first.position = locateEvent(id)
+			first = row.newest
+			_, row.newest = locateEvent(id)
 		}
-		row := newCounter("a")
-		row.total, row.newest, first.position = total{2, 2}, first.position, first.previous
 		r.shut()
 		output, err := runCommand("verify", "-data-dir", dir)
 		must(t, err)
 		equal(t, "output", output, "ok: 2 events agree with 1 counters\n")
 
 		r.open()
-		must(t, r.store.write(func(c *changes) { damage(c, first, row) }))
+		must(t, r.store.write(func(c *writes) { damage(c, first, row) }))
 		backup := r.backup()
 		r.shut()
 		output, err = runCommand("verify", "-data-dir", dir)

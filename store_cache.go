@@ -7,36 +7,84 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 	"unique"
 )
 
-// A total counts events and sums their quantities.
-type total struct{ count, quantity int64 }
-
-func (t *total) add(more total) {
-	t.count += more.count
-	t.quantity += more.quantity
+// A cachedAccount is one user's lock and state in memory. It is ahead of the store
+// until its ticket is synced, and is neither evicted nor loaded again before then.
+type cachedAccount struct {
+	mu      sync.Mutex
+	user    userID
+	ticket  ticket
+	bytes   int32 // as last counted in its shard
+	evicted bool
+	reused  bool // since the last eviction pass
+	accountData
 }
 
-// A counter is the total of one user, day and endpoint.
-type counter struct {
-	name unique.Handle[endpoint] // most users share a few endpoints
-	total
-	newest position // the last event counted here
+type accountData struct {
+	loadedOn    day // in UTC; 0 if it has not been loaded
+	storedQuota *quota
+	holds       []hold // the live ones, soonest to expire first
+	lastExpiry  int64  // in Unix milliseconds, of the holds that have been dropped from holds
+
+	// These three hold what has been asked for since the account was loaded.
+	days  []dayUsage
+	sums  []spanUsage
+	marks []alertMark
+
+	// Most accounts need one day with one counter. Holding those in place spares the collector two objects.
+	firstDay     [1]dayUsage
+	firstCounter [1]cachedCounter
 }
 
-func newCounter(name endpoint) counter { return counter{name: unique.Make(name)} }
+// A spanUsage is the answer to account.used for several days, kept up to date.
+type spanUsage struct {
+	days     span
+	endpoint endpoint
+	used     int64
+}
 
-func (c *counter) endpoint() endpoint { return c.name.Value() }
+func (a *accountData) cachedDay(d day) *dayUsage {
+	for i := range a.days {
+		if a.days[i].day == d {
+			return &a.days[i]
+		}
+	}
+	return nil
+}
+
+// size estimates the memory that the account keeps alive.
+func (a *cachedAccount) size() int32 {
+	const accountBytes, quotaBytes, limitBytes, holdBytes, itemBytes, counterBytes = 192, 128, 256, 192, 48, 32
+	const sharedNames = 32 // A day's first few endpoints are taken to share their names with other users.
+	size := accountBytes + len(a.user) + cap(a.holds)*holdBytes + (cap(a.days)+cap(a.sums)+cap(a.marks))*itemBytes
+	if q := a.storedQuota; q != nil && q != noQuota {
+		size += quotaBytes + len(q.Endpoints.all())*limitBytes + len(q.Billing)*16
+	}
+	for _, d := range a.days {
+		size += cap(d.counters)*counterBytes + max(0, len(d.counters)-sharedNames)*maxEndpointBytes
+	}
+	return int32(size)
+}
 
 // A dayUsage is one user's day. Its counters are in compareEndpoints order,
 // which puts the spellings of one endpoint side by side.
 type dayUsage struct {
 	day      day
 	used     int64
-	newest   position
-	counters []counter
+	newest   position // of the day's last event
+	counters []cachedCounter
+}
+
+type cachedCounter struct {
+	name unique.Handle[endpoint] // Most users share a few endpoints.
+	total
+	newest position
+}
+
+func (c *cachedCounter) stored(d day) storedCounter {
+	return storedCounter{counter{d, c.name.Value(), c.total}, c.newest}
 }
 
 func compareEndpoints(a, b endpoint) int {
@@ -47,131 +95,36 @@ func compareEndpoints(a, b endpoint) int {
 }
 
 func (d *dayUsage) search(name endpoint, compare func(a, b endpoint) int) (index int, found bool) {
-	return slices.BinarySearchFunc(d.counters, name, func(c counter, name endpoint) int {
-		return compare(c.endpoint(), name)
-	})
+	return slices.BinarySearchFunc(d.counters, name, func(c cachedCounter, name endpoint) int { return compare(c.name.Value(), name) })
 }
 
-func (d *dayUsage) load(c counter) {
-	i, _ := d.search(c.endpoint(), compareEndpoints)
-	d.counters = slices.Insert(d.counters, i, c)
-	d.used += c.quantity
-	d.newest = max(d.newest, c.newest)
-}
-
-// usedBy sums every spelling of an endpoint.
-func (d *dayUsage) usedBy(name endpoint) (used int64) {
-	i, _ := d.search(name, compareFold)
-	for ; i < len(d.counters) && compareFold(d.counters[i].endpoint(), name) == 0; i++ {
-		used += d.counters[i].quantity
-	}
-	return used
-}
-
-// counterFor returns the counter that an endpoint is summed under. Once the
-// day is full, a new endpoint goes under its limit's spelling, or else (other).
-func (d *dayUsage) counterFor(name endpoint, limits endpointLimits) *counter {
+// counter adds the counter if the day does not have it yet.
+func (d *dayUsage) counter(name endpoint) *cachedCounter {
 	i, found := d.search(name, compareEndpoints)
-	if !found && len(d.counters) >= maxDayEndpoints {
-		if listed := limits.matching(name); listed != nil {
-			name = listed[0].endpoint
-		} else {
-			name = otherEndpoints
-		}
-		i, found = d.search(name, compareEndpoints)
-	}
 	if !found {
-		d.counters = slices.Insert(d.counters, i, newCounter(name))
+		d.counters = slices.Insert(d.counters, i, cachedCounter{name: unique.Make(name)})
 	}
 	return &d.counters[i]
 }
 
-type cycleUsage struct {
-	days span
-	used int64
-}
-
-// An account is one user's state in memory. It is ahead of the store until
-// its ticket is synced, and is neither evicted nor reloaded before then.
-type account struct {
-	mu      sync.Mutex
-	user    userID
-	ticket  ticket
-	bytes   int32 // as last counted in its shard
-	evicted bool
-	reused  bool // since the last eviction pass
-
-	quota *quota
-	today dayUsage   // its day is 0 if the account must be loaded again
-	cycle cycleUsage // today's, once it has been asked for
-	*extras
-}
-
-// extras are what most accounts do without, and those share noExtras.
-type extras struct {
-	otherDays   []dayUsage
-	otherCycles []cycleUsage
-	holds       []hold    // open ones, soonest to expire first
-	lastExpiry  time.Time // of the holds left out of holds; a clock that returns to before it needs them again
-	alerted     []alertMark
-}
-
-var noExtras = new(extras)
-
-// own returns extras that may be changed.
-func (a *account) own() *extras {
-	if a.extras == noExtras {
-		a.extras = new(extras)
-	}
-	return a.extras
-}
-
-func (a *account) invalidate() { a.today.day = 0 }
-
-func (a *account) cachedDay(d day) *dayUsage {
-	if a.today.day == d {
-		return &a.today
-	}
-	for i := range a.otherDays {
-		if a.otherDays[i].day == d {
-			return &a.otherDays[i]
-		}
-	}
+func (d *dayUsage) load(stored storedCounter) error {
+	c := d.counter(stored.endpoint)
+	c.total, c.newest = stored.total, stored.newest
+	d.used += c.Quantity
+	d.newest = max(d.newest, c.newest)
 	return nil
 }
 
-func (a *account) cachedCycle(d day) *cycleUsage {
-	if a.cycle.days.contains(d) {
-		return &a.cycle
+// usedBy sums every spelling of an endpoint, or the whole day for "".
+func (d *dayUsage) usedBy(name endpoint) (used int64) {
+	if name == "" {
+		return d.used
 	}
-	for i := range a.otherCycles {
-		if a.otherCycles[i].days.contains(d) {
-			return &a.otherCycles[i]
-		}
+	i, _ := d.search(name, compareFold)
+	for ; i < len(d.counters) && name.includes(d.counters[i].name.Value()); i++ {
+		used += d.counters[i].Quantity
 	}
-	return nil
-}
-
-// size estimates the memory that the account keeps alive.
-func (a *account) size() int32 {
-	const accountBytes, quotaBytes, extrasBytes, holdBytes, itemBytes = 192, 160, 96, 192, 48
-	size := accountBytes + len(a.user) + a.today.size()
-	if a.quota != noQuota {
-		size += quotaBytes + len(a.quota.Endpoints)*itemBytes + len(a.quota.Billing)*16
-	}
-	if a.extras != noExtras {
-		size += extrasBytes + cap(a.holds)*holdBytes + (cap(a.otherDays)+cap(a.otherCycles)+cap(a.alerted))*itemBytes
-		for i := range a.otherDays {
-			size += a.otherDays[i].size()
-		}
-	}
-	return int32(size)
-}
-
-// size takes a day's first few endpoints to share their names with other users.
-func (d *dayUsage) size() int {
-	const counterBytes, sharedNames = 32, 32
-	return cap(d.counters)*counterBytes + max(0, len(d.counters)-sharedNames)*maxEndpointBytes
+	return used
 }
 
 // An accountCache holds the accounts of active users within a budget of bytes.
@@ -184,7 +137,7 @@ type accountCache struct {
 
 type accountShard struct {
 	mu       sync.Mutex
-	accounts map[userID]*account
+	accounts map[userID]*cachedAccount
 	bytes    atomic.Int64
 }
 
@@ -192,7 +145,7 @@ func newAccountCache(budget int64, isSynced func(ticket) bool) *accountCache {
 	c := &accountCache{seed: maphash.MakeSeed(), isSynced: isSynced}
 	c.shardBudget = budget / int64(len(c.shards))
 	for i := range c.shards {
-		c.shards[i].accounts = map[userID]*account{}
+		c.shards[i].accounts = map[userID]*cachedAccount{}
 	}
 	return c
 }
@@ -202,14 +155,14 @@ func (c *accountCache) shard(user userID) *accountShard {
 }
 
 // lock returns the user's one account, locked and perhaps not loaded.
-func (c *accountCache) lock(user userID) *account {
+func (c *accountCache) lock(user userID) *cachedAccount {
 	shard := c.shard(user)
 	for {
 		shard.mu.Lock()
 		a, cached := shard.accounts[user]
 		if !cached {
 			// The id is copied because it may point into a whole request.
-			a = &account{user: userID(strings.Clone(string(user))), quota: noQuota, extras: noExtras}
+			a = &cachedAccount{user: userID(strings.Clone(string(user)))}
 			shard.accounts[a.user] = a
 		}
 		shard.mu.Unlock()
@@ -222,7 +175,7 @@ func (c *accountCache) lock(user userID) *account {
 	}
 }
 
-func (c *accountCache) unlock(a *account) {
+func (c *accountCache) unlock(a *cachedAccount) {
 	grown := a.size() - a.bytes
 	a.bytes += grown
 	a.mu.Unlock()

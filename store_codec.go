@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"time"
@@ -69,53 +70,63 @@ func keyDecoder(k key) decoder     { return decoder{data: k[1:]} }
 func (d *decoder) keyUser() userID { return userID(d.take(int64(d.bigEndian(1)))) }
 func (d *decoder) keyDay() day     { return day(uint32(d.bigEndian(4)) - 1<<31) }
 
-func (c *counter) encode(e encoder) encoder {
-	return e.int(c.count).int(c.quantity).int(int64(c.newest))
+type storedCounter struct {
+	counter
+	newest position // of the last event that it counts
 }
 
-func (c *counter) decode(v *decoder) {
-	c.count, c.quantity, c.newest = v.int(), v.int(), position(v.int())
+func (c *storedCounter) encode(e encoder) encoder {
+	return e.int(c.Count).int(c.Quantity).int(int64(c.newest))
 }
 
 // decodeCounter takes the part of the key that follows the user.
-func decodeCounter(dayAndEndpoint, value []byte) (day, counter, error) {
+func decodeCounter(dayAndEndpoint, value []byte) (c storedCounter, err error) {
 	k, v := decoder{data: dayAndEndpoint}, decoder{data: value}
-	d := k.keyDay()
-	c := newCounter(endpoint(k.data))
-	c.decode(&v)
-	return d, c, firstError(k.err(), v.err())
+	c.day = k.keyDay()
+	c.endpoint, c.total, c.newest = endpoint(k.data), total{v.int(), v.int()}, position(v.int())
+	return c, firstError(k.err(), v.err())
+}
+
+// Events are stored in order of arrival, each linked to the previous one of its user and day.
+type storedEvent struct {
+	event
+	previous position // 0 for the first
+}
+
+func (ev *storedEvent) position() position {
+	_, at := locateEvent(ev.id)
+	return at
 }
 
 // An event's link and time are stored as distances from its position, which are short.
-func (ev *event) encode(e encoder) encoder {
+func (ev *storedEvent) encode(e encoder) encoder {
 	var back position
 	if ev.previous != 0 {
-		back = ev.position - ev.previous
+		back = ev.position() - ev.previous
 	}
 	countedAs := ev.countedAs
 	if countedAs == ev.endpoint {
 		countedAs = ""
 	}
 	return e.text(string(ev.user)).int(int64(back)).int(ev.quantity).
-		int(int64(ev.occurredAt.Sub(ev.position.time()))).text(string(ev.endpoint)).text(string(countedAs))
+		int(int64(ev.occurredAt.Sub(ev.position().time()))).text(string(ev.endpoint)).text(string(countedAs))
 }
 
-func decodeEvent(stored key, value []byte) (event, error) {
+func decodeEvent(stored key, value []byte) (ev storedEvent, err error) {
 	k, v := keyDecoder(stored), decoder{data: value}
-	ev := event{day: k.keyDay(), position: position(k.bigEndian(8)), user: userID(v.text())}
+	ev.day, ev.user = k.keyDay(), userID(v.text())
+	at := position(k.bigEndian(8))
 	if back := position(v.int()); back > 0 {
-		ev.previous = ev.position - back
+		ev.previous = at - back
 	}
-	ev.quantity = v.int()
-	ev.occurredAt = ev.position.time().Add(time.Duration(v.int()))
+	ev.id, ev.quantity = eventID(at, ev.day, ev.user), v.int()
+	ev.occurredAt = at.time().Add(time.Duration(v.int()))
 	ev.endpoint = endpoint(v.text())
-	if ev.countedAs = endpoint(v.text()); ev.countedAs == "" {
-		ev.countedAs = ev.endpoint
-	}
+	ev.countedAs = cmp.Or(endpoint(v.text()), ev.endpoint)
 	return ev, firstError(k.err(), v.err())
 }
 
-func (h *hold) encode(e encoder) encoder {
+func (e encoder) hold(h *hold) encoder {
 	return e.id(h.id).text(string(h.user)).text(string(h.endpoint)).int(h.quantity).int(int64(h.day)).
 		int(h.expires.UnixMilli()).int(int64(h.state)).int(h.settled).id(h.eventID)
 }
@@ -129,25 +140,26 @@ func decodeHold(value []byte) (hold, error) {
 	return h, v.err()
 }
 
-func (r *receipt) encode(e encoder) encoder {
-	return append(e.id(r.id).int(int64(r.ttl/time.Second)), r.payload...)
+func (e encoder) receipt(r *receipt) encoder {
+	e = e.id(r.id).int(int64(r.ttl / time.Second)).int(int64(r.operation)).int(r.quantity).text(string(r.endpoint))
+	if !r.occurredAt.IsZero() {
+		e = e.int(r.occurredAt.Unix()).int(int64(r.occurredAt.Nanosecond()))
+	}
+	if r.operation == opSettle {
+		e = e.id(r.holdID)
+	}
+	return e
 }
 
+// decodeReceipt leaves out the receipt's key.
 func decodeReceipt(value []byte) (receipt, error) {
 	v := decoder{data: value}
 	r := receipt{id: v.id(), ttl: time.Duration(v.int()) * time.Second}
-	r.payload = string(v.data)
+	r.operation, r.quantity, r.endpoint = operation(v.int()), v.int(), endpoint(v.text())
+	if r.operation == opSettle {
+		r.holdID = v.id()
+	} else if len(v.data) > 0 {
+		r.occurredAt = time.Unix(v.int(), v.int()).UTC()
+	}
 	return r, v.err()
-}
-
-// payload is what a retry must repeat.
-func (u *usage) payload() string {
-	e := make(encoder, 0, 96).int(int64(u.operation)).int(u.quantity).text(string(u.endpoint))
-	if !u.occurredAt.IsZero() {
-		e = e.int(u.occurredAt.Unix()).int(int64(u.occurredAt.Nanosecond()))
-	}
-	if u.operation == opSettle {
-		e = e.id(u.holdID)
-	}
-	return string(e)
 }

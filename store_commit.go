@@ -10,15 +10,12 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-var (
-	errQueueFull = &fault{code: codeOverloaded, detail: "too many writes are waiting for the disk; nothing was stored, so try again"}
-	errNoWrites  = &fault{code: codeStoreNotWriting, detail: "the store has stopped; send the call again with the same idempotency key once meterd is back"}
-)
+var errQueueFull = &fault{code: codeOverloaded, detail: "too many writes are waiting for the disk; nothing was stored, so try again"}
 
 // A ticket names a group of writes. Groups reach the disk in ticket order.
 type ticket uint64
 
-// A committer gathers the changes of concurrent calls into groups, and syncs
+// A committer gathers the writes of concurrent calls into groups, and syncs
 // one group while the next one fills.
 type committer struct {
 	db      *pebble.DB
@@ -31,6 +28,7 @@ type committer struct {
 	mu       sync.Mutex
 	filling  *group
 	syncing  *group // nil while idle
+	enough   int64  // how many calls gather waits for
 	stopping bool
 	failure  error
 
@@ -40,7 +38,7 @@ type committer struct {
 type group struct {
 	ticket  ticket
 	batch   *pebble.Batch
-	recent  map[string][]byte // see changes.recent
+	recent  map[string][]byte // see writes.recent
 	calls   int64
 	settled chan struct{}
 }
@@ -66,37 +64,25 @@ func (c *committer) newGroup(t ticket) *group {
 	return &group{ticket: t, batch: c.db.NewBatch(), settled: make(chan struct{})}
 }
 
-// reserve claims room in the queue before anything is decided. The caller
-// returns it with release once it has its answer.
-func (c *committer) reserve(writes int) error {
-	if c.queued.Add(int64(writes)) > maxQueuedWrites {
-		c.release(writes)
-		return errQueueFull
-	}
-	return nil
-}
-
-func (c *committer) release(writes int) { c.queued.Add(-int64(writes)) }
-
-// submit queues changes, which will be stored whole or not at all.
-func (c *committer) submit(changes *changes) ticket {
+// submit queues writes, which will be stored whole or not at all.
+func (c *committer) submit(w *writes) ticket {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.filling
 	if c.failure != nil {
 		return g.ticket
 	}
-	if err := g.batch.Apply(&changes.batch, nil); err != nil {
+	if err := g.batch.Apply(&w.batch, nil); err != nil {
 		c.haltLocked(err)
 		return g.ticket
 	}
-	if g.recent == nil && len(changes.recent) > 0 {
+	if g.recent == nil && len(w.recent) > 0 {
 		g.recent = map[string][]byte{}
 	}
-	for k, value := range changes.recent {
-		g.recent[k] = value
+	for _, record := range w.recent {
+		g.recent[record.key] = record.value
 	}
-	if g.calls++; g.calls == 1 {
+	if g.calls++; g.calls == 1 || g.calls == c.enough {
 		c.nudge()
 	}
 	return g.ticket
@@ -127,15 +113,18 @@ func (c *committer) await(t ticket) error {
 		<-g.settled
 	}
 	if !c.isSynced(t) {
-		return errNoWrites
+		return errLedgerStopped
 	}
 	return nil
 }
 
-// inFlight returns the last ticket that pebble has been given.
-func (c *committer) inFlight() ticket {
+// lastQueued returns the ticket of the last write that was submitted.
+func (c *committer) lastQueued() ticket {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.filling.calls > 0 {
+		return c.filling.ticket
+	}
 	return c.filling.ticket - 1
 }
 
@@ -165,7 +154,7 @@ func (c *committer) run() {
 		}
 	}()
 	for range c.wake {
-		runtime.Gosched() // lets the calls that are ready to run join this group
+		c.gather()
 		g, more := c.takeGroup()
 		if g != nil {
 			began := time.Now()
@@ -178,8 +167,25 @@ func (c *committer) run() {
 			c.finish(g)
 		}
 		if !more {
-			c.fail(errNoWrites)
+			c.fail(errLedgerStopped)
 			return
+		}
+	}
+}
+
+// gather lets more calls join the group. Under load it waits briefly for half of the callers, so that one half
+// is served while the other's writes sync. Otherwise nearly all would end up in one group, with the processors idle.
+func (c *committer) gather() {
+	c.mu.Lock()
+	enough, calls := c.enough, c.filling.calls
+	c.mu.Unlock()
+	switch {
+	case enough < 8:
+		runtime.Gosched()
+	case calls > 0 && calls < enough:
+		select {
+		case <-c.wake:
+		case <-time.After(time.Millisecond):
 		}
 	}
 }
@@ -200,6 +206,8 @@ func (c *committer) finish(g *group) {
 	if c.failure == nil {
 		c.synced.Store(uint64(g.ticket))
 		c.syncing = nil
+		// It rises to half of the calls that wait, and falls only to the size of a group that came short.
+		c.enough = max(min(c.enough, g.calls), (g.calls+c.filling.calls)/2)
 		close(g.settled)
 	}
 	_ = g.batch.Close() // only returns the batch to its pool
@@ -245,8 +253,60 @@ func (c *committer) stop() error {
 	c.nudge()
 	c.mu.Unlock()
 	<-c.stopped
-	if c.failure == error(errNoWrites) { //nolint:errorlint // identity: the mark of a clean stop
+	if c.failure == error(errLedgerStopped) { //nolint:errorlint // identity: the mark of a clean stop
 		return nil
 	}
 	return c.failure
+}
+
+// latest looks up records that were stored with putRecent, wherever they are
+// on their way to the disk. It sees what was queued before its first
+// lookup. A value lasts until the next lookup.
+type latest struct {
+	store  *store
+	queued [2]*group
+	it     *pebble.Iterator
+}
+
+func (l *latest) get(k key) (value []byte, found bool, err error) {
+	if l.it == nil {
+		// Groups move into pebble, so they are noted before pebble is.
+		l.queued = l.store.queuedGroups()
+		// Most lookups find nothing, and unlike Get an iterator can use the last level's Bloom filters.
+		if l.it, err = l.store.db.NewIter(&pebble.IterOptions{UseL6Filters: true}); err != nil {
+			return nil, false, err
+		}
+	}
+	if value, found = l.store.queuedValue(l.queued, k); found {
+		return value, true, nil
+	}
+	if !l.it.SeekPrefixGE(k) {
+		return nil, false, l.it.Error()
+	}
+	value, err = l.it.ValueAndErr()
+	return value, err == nil, err
+}
+
+func (l *latest) close() {
+	if l.it != nil {
+		_ = l.it.Close() // its errors were returned by get
+	}
+	l.it, l.queued = nil, [2]*group{}
+}
+
+func (l *latest) receipt(user userID, k idempotencyKey) (*receipt, error) {
+	value, found, err := l.get(receiptKey(user, k))
+	if !found {
+		return nil, err
+	}
+	r, err := decodeReceipt(value)
+	r.key = k
+	return &r, err
+}
+
+func (l *latest) alerted(user userID, mark alertMark) (bool, error) {
+	value, found, err := l.get(alertedKey(user, mark))
+	size := decoder{data: value}
+	// A mark of the first release does not say what the limit was.
+	return found && (len(value) == 0 || limitSize(size.int()) == mark.size), err
 }

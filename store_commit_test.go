@@ -123,10 +123,11 @@ func TestNoAnswerRestsOnAnUnsyncedPlan(t *testing.T) {
 	change := inBackground(func() reply { return r.admin().put("/plans/pro", `{"daily_limit":9}`) })
 	eventually(t, "the plan is syncing", log.waiting.Load)
 	status := inBackground(func() reply { return r.status("7") })
+	time.Sleep(10 * time.Millisecond) // This gives a wrong answer the time to come.
 	log.broken.Store(true)
 	log.resume()
 	(<-change).want(503)
-	(<-status).want(503)
+	(<-status).want(200, `"daily_limit":5`)
 }
 
 func TestFailedSyncEndsTheServer(t *testing.T) {

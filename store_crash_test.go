@@ -175,9 +175,7 @@ func TestRandomFaults(t *testing.T) {
 				equal(t, j.name+" is acknowledged on its retry", j.attempt(r), true)
 			}
 			checkJobs(r, run.jobs, run.jobs)
-			alerts, _, err := r.store.dueAlerts(r.now(), 100)
-			must(t, err)
-			equal(t, "alerts", len(alerts), len(faultUsers))
+			equal(t, "alerts", len(r.alertsAfter(0)), len(faultUsers))
 		})
 	}
 	t.Logf("the fault struck under load in %d of %d runs", strikes, *faultRuns)

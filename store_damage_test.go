@@ -226,7 +226,7 @@ func TestEveryFileDamagedInTurn(t *testing.T) {
 			r.memTable = 64 << 10
 			r.open()
 			r.recordSome(600)
-			must(t, r.store.reclaim(t.Context(), key{0}, afterLinks))
+			must(t, r.store.db.Compact(t.Context(), key{0}, afterLinks, false))
 			r.restart()
 			r.recordSome(150)
 			return r, r.stopped
@@ -286,7 +286,7 @@ func TestMissingMiddleLogShowsWithNoMark(t *testing.T) {
 func TestUnreadableTableIsDamage(t *testing.T) {
 	used := newRig(t)
 	used.recordSome(200)
-	must(t, used.store.reclaim(t.Context(), key{0}, afterLinks))
+	must(t, used.store.db.Compact(t.Context(), key{0}, afterLinks, false))
 	files := used.stopped(t)
 	for _, cause := range []error{io.EOF, syscall.EIO} {
 		r := files.rig(t)
@@ -376,7 +376,7 @@ func TestStartSurvivesPowerLossAtEveryStep(t *testing.T) {
 func TestDamageMetWhileServingEndsTheServerForGood(t *testing.T) {
 	r := newRig(t)
 	r.recordSome(200)
-	must(t, r.store.reclaim(t.Context(), key{0}, afterLinks))
+	must(t, r.store.db.Compact(t.Context(), key{0}, afterLinks, false))
 	levels, err := r.store.db.SSTables()
 	must(t, err)
 	var path string
@@ -391,8 +391,8 @@ func TestDamageMetWhileServingEndsTheServerForGood(t *testing.T) {
 	for what, meet := range map[string]func(r *rig){
 		"a read": func(r *rig) { r.admin().get("/usage/1/events").want(503, `"code":"store_unavailable"`) },
 		"a compaction": func(r *rig) {
-			must(t, r.store.write(func(c *changes) { c.delete(inside) }))
-			_ = r.store.reclaim(t.Context(), key{0}, afterLinks)
+			must(t, r.store.write(func(c *writes) { c.delete(inside) }))
+			_ = r.store.db.Compact(t.Context(), key{0}, afterLinks, false)
 		},
 	} {
 		r := files.with(path, flipped(files[path], 100, 1)).rig(t)

@@ -8,27 +8,36 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
+// Inside DATA_DIR.
+const (
+	storeDir       = "store"
+	markFile       = "store.mark"
+	adminKeyFile   = "admin.key"
+	machineKeyFile = "machine.key"
+)
+
 // A key is a table's byte and then its parts. Names carry their length and
 // numbers have a fixed width, so no user's or day's prefix starts another's.
 // Free text only ever comes last.
 type key []byte
 
 const (
-	tableAudit     = 'a' // position
-	tableEvents    = 'e' // day, position
-	tableHolds     = 'h' // hold id
-	tableKeyIDs    = 'i' // key id
-	tableKeyHashes = 'k' // SHA-256 of a user key
-	tableAlerted   = 'l' // first day of the period, user, limit and threshold
-	tableMeta      = 'm' // name
-	tablePlanUsers = 'n' // plan, user
-	tableKeyOwners = 'o' // user, key id
-	tablePlans     = 'p' // plan
-	tableQuotas    = 'q' // user
-	tableReceipts  = 'r' // user, idempotency key
-	tableUsage     = 'u' // user, then one of the two below
-	tableVoids     = 'v' // day, position
-	tableOutbox    = 'w' // due time, alert id
+	tableAudit     = 'a'  // position
+	tableEvents    = 'e'  // day, position
+	tableHolds     = 'h'  // hold id
+	tableKeyIDs    = 'i'  // key id
+	tableKeyHashes = 'k'  // SHA-256 of an API key
+	tableAlerted   = 'l'  // first day of the period, user, limit and threshold
+	tableMeta      = 'm'  // name
+	tablePlanUsers = 'n'  // plan, user
+	tableKeyOwners = 'o'  // user, key id
+	tablePlans     = 'p'  // plan
+	tableQuotas    = 'q'  // user
+	tableReceipts  = 'r'  // user, idempotency key
+	tableUsage     = 'u'  // user, then one of the two below
+	tableVoids     = 'v'  // day, position
+	tableOutbox    = 'w'  // due time, alert id
+	tableLinks     = 0xff // store id, link number; it sorts after every record, so no backup holds one
 
 	usageCounters  = 'd' // day, endpoint
 	usageOpenHolds = 'h' // expiry, hold id
@@ -66,7 +75,8 @@ func openHoldPrefix(user userID) key { return append(usagePrefix(user), usageOpe
 
 func openHoldKey(h *hold) key { return openHoldPrefix(h.user).time(h.expires).id(h.id) }
 
-func eventKey(d day, at position) key { return newKey(tableEvents).day(d).number(uint64(at)) }
+func eventPrefix(d day) key           { return newKey(tableEvents).day(d) }
+func eventKey(d day, at position) key { return eventPrefix(d).number(uint64(at)) }
 func voidKey(d day, at position) key  { return newKey(tableVoids).day(d).number(uint64(at)) }
 func holdKey(id ulid.ULID) key        { return newKey(tableHolds).id(id) }
 func quotaKey(user userID) key        { return newKey(tableQuotas).user(user) }

@@ -1,267 +1,224 @@
 package main
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/oklog/ulid/v2"
 )
 
-// A txn is one call's turn with its users' accounts. It changes them in
-// memory and collects the matching writes; the disk is awaited after every
-// lock is released.
+// An embeddedLedger is the ledger on a store. Each update changes its accounts in memory and queues its
+// writes while it holds their locks, and waits for the disk after it has let go of them.
 //
-// Locks are taken in this order: meter.settings, accounts by user id, the committer.
-type txn struct {
-	*meter
-	changes
-	latest   latest
-	now      time.Time
-	today    day
-	accounts []*account // sorted by user
-	counted  []countedRow
+// Locks are taken in this order: settingsLock, accounts by user id, the committer.
+type embeddedLedger struct {
+	store     *store
+	clock     func() time.Time
+	accounts  *accountCache
+	windows   *limiter[userID]
+	keyOwners keyOwnerCache
+	positions positions
+
+	settingsLock sync.RWMutex
+	settings     *settings
 }
 
-// A countedRow is a counter as one change left it.
-type countedRow struct {
-	user userID
-	day  day
-	counter
-}
-
-func compareRows(a, b countedRow) int {
-	if a.user != b.user {
-		return cmp.Compare(a.user, b.user)
+func newEmbeddedLedger(s *store, clock func() time.Time, cacheBytes int64) (l *embeddedLedger, err error) {
+	l = &embeddedLedger{
+		store: s, clock: clock, accounts: newAccountCache(cacheBytes, s.isSynced), windows: newLimiter[userID](maxRateUsers, clock()),
+		keyOwners: keyOwnerCache{owners: map[keyHash]keyOwner{}}, positions: positions{reader: s.reader, last: map[day]position{}},
 	}
-	return cmp.Or(cmp.Compare(a.day, b.day), cmp.Compare(a.endpoint(), b.endpoint()))
+	l.settings, err = s.readSettings()
+	return l, err
 }
 
-var txnPool = sync.Pool{New: func() any { return new(txn) }}
-
-// A scope is what a txn needs for itself.
-type scope struct {
-	users     []userID // sorted, each once
-	writes    int      // places in the commit queue
-	usage     bool     // it adds usage, which a filling disk refuses first
-	exclusive bool     // it changes plans or closes days
-}
-
-// transact is the one write path. If work fails, nothing is stored. Either
-// way it returns only when all that work could see is on disk, so no answer
-// rests on a write that a crash could take back.
-func (m *meter) transact(s scope, work func(*txn) error) error {
+func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if s.writes > 0 || s.usage {
-		room := roomForAdmin
-		if s.usage {
-			room = roomForUsage
-		}
-		if err := m.store.needRoom(room); err != nil {
+		if err := l.store.reserve(s); err != nil {
 			return err
 		}
-		if err := m.store.reserve(s.writes); err != nil {
-			return err
+		defer l.store.release(s)
+	}
+	t := transactions.Get().(*transaction)
+	defer transactions.Put(t)
+	all, last, err := t.run(l, s.users, decide)
+	// Even a refusal waits, since it may rest on a write that is not on disk yet.
+	err = firstError(l.store.await(last), hideDamage(err))
+	for i := range all {
+		if k := all[i].revokedKey; k != nil {
+			l.keyOwners.forget(k.hash)
 		}
-		defer m.store.release(s.writes)
-	}
-	t := txnPool.Get().(*txn)
-	t.meter, t.latest = m, latest{store: m.store, changes: &t.changes}
-	defer txnPool.Put(t)
-	for {
-		last, ran, err := t.attempt(s, work)
-		if err = firstError(m.store.await(last), err); ran || err != nil {
-			return err
-		}
-	}
-}
-
-// withAccount is transact for one user.
-func (m *meter) withAccount(user userID, writes int, work func(*txn, *account) error) error {
-	return m.transact(scope{users: []userID{user}, writes: writes}, func(t *txn) error {
-		return work(t, t.accounts[0])
-	})
-}
-
-// attempt runs work under its locks and returns the ticket to wait for. It
-// does not run if an account is due for reloading but still ahead of the store.
-func (t *txn) attempt(s scope, work func(*txn) error) (last ticket, ran bool, err error) {
-	t.lock(s)
-	defer func() {
-		if cause := recover(); cause != nil {
-			// Memory may no longer match the disk, so nothing more can be trusted to it.
-			t.store.fail(fmt.Errorf("panic in a transaction: %v", cause))
-			err = errNoWrites
-		}
-		t.unlock(s)
-	}()
-	t.now = t.clock()
-	t.today, last = t.openDay(t.now), t.settingsTicket
-	for _, a := range t.accounts {
-		if a.today.day != t.today || t.now.Before(a.lastExpiry) {
-			if !t.store.isSynced(a.ticket) {
-				return a.ticket, false, nil
-			}
-			if err := t.load(a); err != nil {
-				return 0, false, err
-			}
-		}
-		a.dropExpiredHolds(t.now)
-		last = max(last, a.ticket)
-	}
-
-	err = work(t)
-	if t.isEmpty() {
-		return last, true, err
-	}
-	if err == nil {
-		t.putCounted()
-		if last = t.store.submit(&t.changes); s.exclusive {
-			t.settingsTicket = last
-		}
-	}
-	for _, a := range t.accounts {
-		if err == nil {
-			a.ticket = last
-		} else {
-			a.invalidate() // undoes what work did to it
-		}
-	}
-	return last, true, err
-}
-
-func (t *txn) lock(s scope) {
-	if s.exclusive {
-		t.settings.Lock()
-	} else {
-		t.settings.RLock()
-	}
-	for _, user := range s.users {
-		t.accounts = append(t.accounts, t.cache.lock(user))
-	}
-}
-
-func (t *txn) unlock(s scope) {
-	for _, a := range t.accounts {
-		t.cache.unlock(a)
-	}
-	if s.exclusive {
-		t.settings.Unlock()
-	} else {
-		t.settings.RUnlock()
-	}
-	clear(t.accounts)
-	clear(t.counted)
-	t.accounts, t.counted = t.accounts[:0], t.counted[:0]
-	t.latest.close()
-	t.reset()
-}
-
-func (t *txn) account(user userID) *account {
-	i, _ := slices.BinarySearchFunc(t.accounts, user, func(a *account, user userID) int {
-		return cmp.Compare(a.user, user)
-	})
-	return t.accounts[i]
-}
-
-func (t *txn) load(a *account) (err error) {
-	a.today, a.cycle, a.extras = dayUsage{}, cycleUsage{}, noExtras
-	if a.quota, err = t.store.quota(a.user); err != nil {
-		return err
-	}
-	var today dayUsage
-	var holds []hold
-	err = t.store.user(a.user, func(rows userRows) (err error) {
-		if today, err = rows.dayUsage(t.today); err == nil {
-			holds, err = rows.openHolds(t.today)
-		}
-		return err
-	})
-	if err == nil {
-		a.today = today
-		a.setHolds(holds)
 	}
 	return err
 }
 
-// dayUsage returns a user's day. One that is not in memory has no writes on
-// their way, so the store has all of it.
-func (t *txn) dayUsage(a *account, d day) (*dayUsage, error) {
-	if cached := a.cachedDay(d); cached != nil {
-		return cached, nil
-	}
-	var loaded dayUsage
-	err := t.store.user(a.user, func(rows userRows) (err error) {
-		loaded, err = rows.dayUsage(d)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	more := a.own()
-	more.otherDays = append(more.otherDays, loaded)
-	return a.cachedDay(d), nil
+// A transaction is one update's locks and writes. They are pooled for their buffers.
+type transaction struct {
+	ledger   *embeddedLedger
+	now      time.Time
+	locked   []lockedAccount
+	accounts []account // the same, as decide takes them
+	writes   writes
+	latest   latest
+	failure  error // of the first lookup that failed
 }
 
-// cycleUsage returns the billing cycle that holds d, summed from its days.
-func (t *txn) cycleUsage(a *account, d day) (cycleUsage, error) {
-	if cached := a.cachedCycle(d); cached != nil {
-		return *cached, nil
-	}
-	cycle := cycleUsage{days: a.quota.Billing.cycle(d)}
-	if cycle.days.contains(a.today.day) {
-		cycle.used = a.today.used
-	}
-	for _, cached := range a.otherDays {
-		if cycle.days.contains(cached.day) {
-			cycle.used += cached.used
+var transactions = sync.Pool{New: func() any { return new(transaction) }}
+
+var errBadScope = errors.New("an update needs its users sorted, each once, and one changes for each")
+
+// run returns the changes that it queued, and the ticket that its caller must wait for.
+func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment, []account) ([]changes, error)) (all []changes, last ticket, err error) {
+	l.settingsLock.RLock()
+	defer l.settingsLock.RUnlock()
+	t.ledger, t.latest = l, latest{store: l.store}
+	defer t.end()
+	for i, user := range users {
+		if i > 0 && user <= users[i-1] {
+			return nil, 0, errBadScope // Any other order could deadlock.
 		}
+		t.locked = append(t.locked, lockedAccount{l.accounts.lock(user), t})
 	}
-	err := t.store.user(a.user, func(rows userRows) error {
-		return rows.counters(cycle.days, func(d day, c counter) error {
-			if a.cachedDay(d) == nil {
-				cycle.used += c.quantity
+	t.now = l.clock()
+	for i := range t.locked {
+		a := &t.locked[i]
+		if err := a.refresh(); err != nil {
+			return nil, 0, err
+		}
+		t.accounts, last = append(t.accounts, a), max(last, a.ticket)
+	}
+
+	all, err = decide(moment{t.now, l.settings}, t.accounts)
+	if err == nil && len(all) != len(users) {
+		err = errBadScope
+	}
+	for i := 0; err == nil && i < len(all); i++ {
+		t.locked[i].prepare(&all[i])
+	}
+	if err = firstError(t.failure, err); err != nil {
+		return nil, last, err
+	}
+	return all, max(last, t.commit(all)), nil
+}
+
+// commit changes the accounts in memory and queues the same changes for the disk. It cannot fail.
+func (t *transaction) commit(all []changes) ticket {
+	defer func() {
+		if cause := recover(); cause != nil {
+			t.ledger.store.fail(fmt.Errorf("memory may no longer match the disk: %v", cause))
+			panic(cause)
+		}
+	}()
+	for i := range all {
+		t.locked[i].apply(&all[i])
+	}
+	if t.writes.isEmpty() {
+		return 0
+	}
+	queued := t.ledger.store.submit(&t.writes)
+	for _, a := range t.locked {
+		a.ticket = queued
+	}
+	return queued
+}
+
+func (t *transaction) fail(err error) { t.failure = firstError(t.failure, err) }
+
+func (t *transaction) end() {
+	for _, a := range t.locked {
+		t.ledger.accounts.unlock(a.cachedAccount)
+	}
+	clear(t.locked)
+	t.locked, t.accounts, t.failure = t.locked[:0], t.accounts[:0], nil
+	t.latest.close()
+	t.writes.reset()
+}
+
+func (l *embeddedLedger) configure(ctx context.Context, decide func(view) (settings, *auditEntry, error)) error {
+	l.settingsLock.Lock()
+	defer l.settingsLock.Unlock()
+	if err := firstError(ctx.Err(), l.store.needRoom(roomForAdmin)); err != nil {
+		return err
+	}
+	if err := l.store.await(l.store.lastQueued()); err != nil {
+		return err
+	}
+	now := l.clock()
+	next, entry, err := decide(snapshot{l.store.reader.until(ctx), moment{now, l.settings}})
+	var w writes
+	if err == nil && entry != nil {
+		var at position
+		at, err = l.positions.next(auditTrail, now, 0)
+		w.putAudit(at, entry)
+	}
+	if err != nil {
+		return err
+	}
+	w.putSettings(l.settings, &next)
+	if err := l.store.commit(&w); err != nil {
+		return err
+	}
+	l.settings = &next
+	return nil
+}
+
+func (l *embeddedLedger) read(ctx context.Context, use func(view) error) error {
+	l.settingsLock.RLock()
+	at, frozen := moment{l.clock(), l.settings}, l.store.db.NewSnapshot()
+	l.settingsLock.RUnlock()
+	return l.store.readDurable(frozen, func(r reader) error { return use(snapshot{r.until(ctx), at}) })
+}
+
+// A caller learns a hold's id only once it is on disk, so the queue need not be searched.
+func (l *embeddedLedger) holdUser(ctx context.Context, id ulid.ULID) (userID, error) {
+	h, err := foundHold(l.store.get(holdKey(id)))
+	if err = firstError(ctx.Err(), err); h == nil || err != nil {
+		return "", hideDamage(err)
+	}
+	return h.user, nil
+}
+
+// positions hands out the places of events and audit entries. Each day rises by
+// itself, so that a clock which was a year ahead misdates no later event.
+type positions struct {
+	reader reader
+
+	mu   sync.Mutex
+	last map[day]position // of the days that have been written to since the start
+}
+
+// auditTrail stands in for a day, so that the audit entries rise by themselves too.
+const auditTrail day = -1 << 31
+
+// next returns a position that is new on its day, and follows after.
+func (p *positions) next(d day, now time.Time, after position) (position, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	last, known := p.last[d]
+	if !known {
+		prefix := eventPrefix(d)
+		if d == auditTrail {
+			prefix = key{tableAudit}
+		}
+		err := p.reader.iterate(prefix, prefix.end(), func(it *pebble.Iterator) error {
+			if it.Last() {
+				parts := decoder{data: it.Key()[len(prefix):]}
+				last = position(parts.bigEndian(8))
 			}
 			return nil
 		})
-	})
-	if err == nil && cycle.days.contains(t.today) {
-		a.cycle = cycle
-	} else if err == nil {
-		more := a.own()
-		more.otherCycles = append(more.otherCycles, cycle)
-	}
-	return cycle, err
-}
-
-// count adds to a counter and to every sum that includes it.
-func (t *txn) count(a *account, today *dayUsage, row *counter, change total) {
-	row.add(change)
-	today.used += change.quantity
-	if cycle := a.cachedCycle(today.day); cycle != nil {
-		cycle.used += change.quantity
-	}
-	t.counted = append(t.counted, countedRow{a.user, today.day, *row})
-}
-
-// putCounted writes the last state of each counter, since a batch may change one many times.
-func (t *txn) putCounted() {
-	slices.SortStableFunc(t.counted, compareRows)
-	for i := range t.counted {
-		if row := &t.counted[i]; i+1 == len(t.counted) || compareRows(*row, t.counted[i+1]) != 0 {
-			t.putCounter(row.user, row.day, &row.counter)
+		if err != nil {
+			return 0, err
 		}
 	}
-}
-
-// gauges appends the user's gauges on day d.
-func (t *txn) gauges(gauges []gauge, a *account, binding *terms, d day, endpoints endpointLimits) ([]gauge, error) {
-	today, err := t.dayUsage(a, d)
-	var cycle cycleUsage
-	if err == nil && binding.Monthly != 0 {
-		cycle, err = t.cycleUsage(a, d)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return t.calendar.measure(gauges, binding, today, cycle, endpoints, a.holds), nil
+	p.last[d] = max(last+1, after+1, positionAt(now))
+	return p.last[d], nil
 }

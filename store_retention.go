@@ -2,10 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/oklog/ulid/v2"
 )
+
+func (l *embeddedLedger) expire(ctx context.Context, e expiry) error {
+	return errors.Join(l.store.unpinRetention(e.tomorrow), l.store.removeEventsBefore(ctx, e.eventsBefore), l.store.sweep(ctx, e.now, e.today))
+}
 
 // removeEventsBefore drops the events of earlier days and gives their space
 // back. Their counters stay.
@@ -14,16 +19,16 @@ func (s *store) removeEventsBefore(ctx context.Context, first day) error {
 	if err != nil || first <= keptFrom {
 		return err
 	}
-	start, end := key{tableEvents}, newKey(tableEvents).day(first)
-	err = s.write(func(c *changes) {
-		c.deleteRange(start, end)
-		c.deleteRange(key{tableVoids}, newKey(tableVoids).day(first))
-		c.putMetaNumber(metaKeptFrom, int64(first))
+	start, end := key{tableEvents}, eventPrefix(first)
+	err = s.write(func(w *writes) {
+		w.deleteRange(start, end)
+		w.deleteRange(key{tableVoids}, newKey(tableVoids).day(first))
+		w.putMetaNumber(metaKeptFrom, int64(first))
 	})
 	if err != nil {
 		return err
 	}
-	return s.reclaim(ctx, start, end)
+	return s.db.Compact(ctx, start, end, false)
 }
 
 // unpinRetention repairs a store from which the first release, under a clock that was
@@ -33,7 +38,7 @@ func (s *store) unpinRetention(tomorrow day) error {
 	if err != nil || keptFrom <= tomorrow {
 		return err
 	}
-	return s.write(func(c *changes) { c.putMetaNumber(metaKeptFrom, int64(tomorrow)) })
+	return s.write(func(w *writes) { w.putMetaNumber(metaKeptFrom, int64(tomorrow)) })
 }
 
 // sweep removes, once a day, the receipts, holds and alert marks that have had
@@ -47,10 +52,10 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	// The margin covers an event dated ahead, and a settle that is under way.
 	now = now.Add(-2 * maxEventLead)
 	oldest := now.Add(-lateWindow)
-	err = s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(c *changes, k key, value []byte) error {
+	err = s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(w *writes, k key, value []byte) error {
 		r, err := decodeReceipt(value)
 		if err == nil && r.id.Timestamp().Add(r.ttl).Before(oldest) {
-			c.delete(k)
+			w.delete(k)
 		}
 		return err
 	})
@@ -61,29 +66,30 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	if err := oldestID.SetTime(ulid.Timestamp(oldest)); err != nil {
 		return err
 	}
-	err = s.sweepRange(ctx, key{tableHolds}, holdKey(oldestID), func(c *changes, _ key, value []byte) error {
+	err = s.sweepRange(ctx, key{tableHolds}, holdKey(oldestID), func(w *writes, _ key, value []byte) error {
 		h, err := decodeHold(value)
 		if err == nil && h.lapsed(now) {
-			c.deleteHold(&h)
+			w.delete(holdKey(h.id))
+			w.delete(openHoldKey(&h))
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	return s.write(func(c *changes) {
+	return s.write(func(w *writes) {
 		// Changes of billing day can stretch a cycle, so marks outlive any that is likely.
-		c.deleteRange(key{tableAlerted}, newKey(tableAlerted).day(today-maxRangeDays))
-		c.putMetaNumber(metaSwept, int64(today))
+		w.deleteRange(key{tableAlerted}, newKey(tableAlerted).day(today-maxRangeDays))
+		w.putMetaNumber(metaSwept, int64(today))
 	})
 }
 
 // sweepRange works in short scans and small commits, so that it pins no
 // memory in pebble and holds up no caller.
-func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*changes, key, []byte) error) error {
+func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*writes, key, []byte) error) error {
 	const keysPerStep = 2000
 	for from != nil && ctx.Err() == nil {
-		var c changes
+		var w writes
 		start, seen := from, 0
 		from = nil
 		err := s.scan(start, to, func(k key, value []byte) error {
@@ -91,13 +97,13 @@ func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*change
 				from = append(from, k...)
 				return errEnough
 			}
-			if err := visit(&c, k, value); err != nil {
+			if err := visit(&w, k, value); err != nil {
 				s.log.Error("the sweep left a damaged record", "table", string(k[:1]), "error", err)
 			}
 			return nil
 		})
-		if err == nil && !c.isEmpty() {
-			err = s.commit(&c)
+		if err == nil {
+			err = s.commit(&w)
 		}
 		if err != nil {
 			return err

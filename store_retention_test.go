@@ -57,7 +57,7 @@ func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
 		r.batch(events...).want(200)
 	}
 	r.record("7", "a", keyed("old")).want(201)
-	must(t, r.store.write(func(c *changes) { c.put(receiptKey("1", "damaged"), nil) }))
+	must(t, r.store.write(func(c *writes) { c.put(receiptKey("1", "damaged"), nil) }))
 	r.hold("7", 1).want(201)
 	r.settle(r.hold("7", 1).field("hold_id"), 1).want(200)
 	r.advance(lateWindow)

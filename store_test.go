@@ -65,9 +65,7 @@ func readEveryRecord(r *rig, ids sampleIDs) {
 	r.settle(ids.ReleasedHold, 1).want(409)
 	r.settle(ids.OpenHold, 1).want(200)
 	r.record("org_1", "one more").want(201)
-	alerts, _, err := r.store.dueAlerts(r.now().Add(time.Hour), 10)
-	must(r.t, err)
-	equal(r.t, "alerts, none of them raised twice", len(alerts), 3)
+	equal(r.t, "alerts, none of them raised twice", len(r.alertsAfter(time.Hour)), 3)
 	r.admin().delete("/keys/" + ids.KeyID).want(204)
 	equal(r.t, "events", r.verified(), 1006)
 }
@@ -118,7 +116,7 @@ func TestSampleCoversEveryTable(t *testing.T) {
 
 func TestNewerFormatIsRefusedByName(t *testing.T) {
 	r := newRig(t)
-	must(t, r.store.write(func(c *changes) { c.putMetaNumber(metaFormat, 99) }))
+	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaFormat, 99) }))
 	r.shut()
 	contains(t, fmt.Sprint(r.tryOpen()), "format version 99", "upgrade meterd")
 }

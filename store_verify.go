@@ -44,8 +44,8 @@ func (b balances) on(d day) *balance {
 
 func (b balances) add(d day, user userID, name endpoint, t total) {
 	weight, sums := maphash.Comparable(b.seed, [2]string{string(user), string(name)})|1, b.on(d)
-	sums.count += weight * uint64(t.count)
-	sums.quantity += weight * uint64(t.quantity)
+	sums.count += weight * uint64(t.Count)
+	sums.quantity += weight * uint64(t.Quantity)
 }
 
 // link cancels out over a whole chain, which runs from 0 to the counters' newest event and back.
@@ -66,15 +66,16 @@ func (r reader) verify(step func() error) (*verification, error) {
 		return nil, err
 	}
 	kept := span{keptFrom, 1 << 30}
-	err = r.eachUser(func(rows userRows) error {
+	err = r.eachHistory(func(h storedHistory) error {
 		var last dayUsage
-		return rows.counters(kept, func(d day, c counter) error {
+		return h.storedCounters(kept, func(c storedCounter) error {
+			d := c.day
 			if d != last.day {
 				last = dayUsage{day: d}
 			}
-			sums.link(d, rows.user, max(last.newest, c.newest), last.newest)
+			sums.link(d, h.id, max(last.newest, c.newest), last.newest)
 			last.newest = max(last.newest, c.newest)
-			sums.add(d, rows.user, c.endpoint(), total{-c.count, -c.quantity})
+			sums.add(d, h.id, c.endpoint, total{-c.Count, -c.Quantity})
 			sums.on(d).counters++
 			v.counters++
 			return nil
@@ -83,8 +84,8 @@ func (r reader) verify(step func() error) (*verification, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = r.eachEvent(kept, func(ev *event, counted total) error {
-		sums.link(ev.day, ev.user, ev.previous, ev.position)
+	err = r.eachEvent(kept, func(ev *storedEvent, counted total) error {
+		sums.link(ev.day, ev.user, ev.previous, ev.position())
 		sums.add(ev.day, ev.user, ev.countedAs, counted)
 		v.events++
 		return step()
@@ -98,10 +99,10 @@ func (r reader) verify(step func() error) (*verification, error) {
 }
 
 // eachEvent visits events in their order, with what each adds to its counter.
-func (r reader) eachEvent(days span, visit func(ev *event, counted total) error) error {
+func (r reader) eachEvent(days span, visit func(ev *storedEvent, counted total) error) error {
 	return r.iterate(key{tableVoids}, key{tableVoids + 1}, func(voids *pebble.Iterator) error {
 		voids.First()
-		return r.scan(newKey(tableEvents).day(days.from), newKey(tableEvents).day(days.to+1), func(k key, value []byte) error {
+		return r.scan(eventPrefix(days.from), eventPrefix(days.to+1), func(k key, value []byte) error {
 			ev, err := decodeEvent(k, value)
 			if err != nil {
 				return err
@@ -119,30 +120,30 @@ func (r reader) eachEvent(days span, visit func(ev *event, counted total) error)
 
 // recount names what is wrong with a day that has so many counters stored.
 func (v *verification) recount(r reader, d day, stored int) error {
-	recounted, newest := map[string]*counter{}, map[userID]position{}
-	err := r.eachEvent(span{d, d}, func(ev *event, counted total) error {
+	recounted, newest := map[string]*storedCounter{}, map[userID]position{}
+	err := r.eachEvent(span{d, d}, func(ev *storedEvent, counted total) error {
 		if ev.previous != newest[ev.user] {
-			v.mismatch(fmt.Sprintf("%s, user %s: event %s does not follow the one before it", d, ev.user, ev.id()))
+			v.mismatch(fmt.Sprintf("%s, user %s: event %s does not follow the one before it", d, ev.user, ev.id))
 		}
 		k := string(counterKey(ev.user, d, ev.countedAs))
 		if recounted[k] == nil {
-			recounted[k] = new(newCounter(ev.countedAs))
+			recounted[k] = &storedCounter{counter: counter{endpoint: ev.countedAs}}
 		}
 		recounted[k].add(counted)
-		recounted[k].newest, newest[ev.user] = ev.position, ev.position
+		recounted[k].newest, newest[ev.user] = ev.position(), ev.position()
 		return nil
 	})
 	for _, k := range slices.Sorted(maps.Keys(recounted)) {
-		want, got := recounted[k], counter{}
+		want, got := recounted[k], storedCounter{}
 		value, found, getErr := r.get(key(k))
 		if err = firstError(err, getErr); found {
 			stored--
-			got.decode(&decoder{data: value})
+			got, _ = decodeCounter(nil, value) // Only the value matters here.
 		}
 		if got.total != want.total || got.newest != want.newest {
 			parts := keyDecoder(key(k))
 			v.mismatch(fmt.Sprintf("%s, user %s, endpoint %q: the counter has count %d and quantity %d; the events make %d and %d",
-				d, parts.keyUser(), want.endpoint(), got.count, got.quantity, want.count, want.quantity))
+				d, parts.keyUser(), want.endpoint, got.Count, got.Quantity, want.Count, want.Quantity))
 		}
 	}
 	if stored > 0 {

@@ -7,126 +7,131 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 )
 
-// changes are the writes of one call. They reach the disk together.
-type changes struct {
+// writes are the keys and values of one call. They reach the disk together.
+type writes struct {
 	batch pebble.Batch
 	// recent repeats the records that the next call may look up before they are in pebble.
-	recent  map[string][]byte
+	recent  []recentRecord
 	scratch encoder
 }
 
-func (c *changes) isEmpty() bool { return c.batch.Empty() }
-
-func (c *changes) reset() {
-	c.batch.Reset()
-	if len(c.recent) > 8 {
-		c.recent = nil // walking a large map stays slow after it is cleared
-	}
-	clear(c.recent)
+type recentRecord struct {
+	key   string
+	value []byte
 }
 
-// Only an indexed batch can fail in these three, and this one is not.
-func (c *changes) delete(k key)             { _ = c.batch.Delete(k, nil) }
-func (c *changes) deleteRange(from, to key) { _ = c.batch.DeleteRange(from, to, nil) }
-func (c *changes) put(k key, value []byte)  { _ = c.batch.Set(k, value, nil) }
+func (w *writes) isEmpty() bool { return w.batch.Empty() }
 
-func (c *changes) putRecent(k key, value []byte) {
-	c.put(k, value)
-	if c.recent == nil {
-		c.recent = map[string][]byte{}
-	}
-	c.recent[string(k)] = bytes.Clone(value)
+func (w *writes) reset() {
+	w.batch.Reset()
+	clear(w.recent)
+	w.recent = w.recent[:0]
+}
+
+// Only an indexed batch can fail in these three, and this one is not indexed.
+func (w *writes) delete(k key)             { _ = w.batch.Delete(k, nil) }
+func (w *writes) deleteRange(from, to key) { _ = w.batch.DeleteRange(from, to, nil) }
+func (w *writes) put(k key, value []byte)  { _ = w.batch.Set(k, value, nil) }
+
+func (w *writes) putRecent(k key, value []byte) {
+	w.put(k, value)
+	w.recent = append(w.recent, recentRecord{string(k), bytes.Clone(value)})
 }
 
 // A document is a record that changes seldom, and is stored as JSON.
 type document interface {
-	quota | plan | rules | userKey | auditEntry | alert | voidNote | steadyState
+	quota | plan | apiKey | auditEntry | alert | alertMessage | voidNote | steadyState
 }
 
 func encodeDocument[D document](d *D) []byte {
 	encoded, err := json.Marshal(d)
 	if err != nil {
-		panic(err) // these types hold nothing that JSON cannot
+		panic(err) // These types hold nothing that JSON cannot.
 	}
 	return encoded
 }
 
-func (c *changes) putMetaNumber(name metaName, n int64) { c.put(metaKey(name), encoder(nil).int(n)) }
+func (w *writes) putMetaNumber(name metaName, n int64) { w.put(metaKey(name), encoder(nil).int(n)) }
 
-func (c *changes) putTimezone(zone string) { c.put(metaKey(metaTimezone), []byte(zone)) }
-
-func (c *changes) putEvent(ev *event) {
-	c.scratch = ev.encode(c.scratch[:0])
-	c.put(eventKey(ev.day, ev.position), c.scratch)
-}
-
-func (c *changes) putCounter(user userID, d day, row *counter) {
-	c.scratch = row.encode(c.scratch[:0])
-	c.put(counterKey(user, d, row.endpoint()), c.scratch)
-}
-
-func (c *changes) putVoid(ev *event) {
-	c.putRecent(voidKey(ev.day, ev.position), encodeDocument(ev.void))
-}
-
-func (c *changes) putReceipt(user userID, k idempotencyKey, r *receipt) {
-	c.scratch = r.encode(c.scratch[:0])
-	c.putRecent(receiptKey(user, k), c.scratch)
-}
-
-func (c *changes) putHold(h *hold) {
-	c.scratch = h.encode(c.scratch[:0])
-	c.putRecent(holdKey(h.id), c.scratch)
-	if h.state == holdOpen {
-		c.put(openHoldKey(h), c.scratch)
-	} else {
-		c.delete(openHoldKey(h))
+// putSettings writes what differs.
+func (w *writes) putSettings(before, after *settings) {
+	for name := range before.plans {
+		if after.plans[name] == nil {
+			w.delete(planKey(name))
+		}
+	}
+	for name, p := range after.plans {
+		if p != before.plans[name] {
+			w.put(planKey(name), encodeDocument(p))
+		}
+	}
+	if after.closedThrough != before.closedThrough {
+		w.putMetaNumber(metaClosed, int64(after.closedThrough))
+	}
+	if after.timezone != before.timezone {
+		w.put(metaKey(metaTimezone), []byte(after.timezone))
+	}
+	if after.clock != before.clock {
+		w.put(metaKey(metaSteady), encodeDocument(&after.clock))
 	}
 }
 
-func (c *changes) deleteHold(h *hold) {
-	c.delete(holdKey(h.id))
+func (w *writes) putEvent(ev *storedEvent) {
+	w.scratch = ev.encode(w.scratch[:0])
+	w.put(eventKey(locateEvent(ev.id)), w.scratch)
+}
+
+func (w *writes) putCounter(user userID, c storedCounter) {
+	w.scratch = c.encode(w.scratch[:0])
+	w.put(counterKey(user, c.day, c.endpoint), w.scratch)
+}
+
+func (w *writes) putVoid(ev *event) { w.put(voidKey(locateEvent(ev.id)), encodeDocument(ev.void)) }
+
+func (w *writes) putReceipt(user userID, r *receipt) {
+	w.scratch = w.scratch[:0].receipt(r)
+	w.putRecent(receiptKey(user, r.key), w.scratch)
+}
+
+func (w *writes) putHold(h *hold) {
+	w.scratch = w.scratch[:0].hold(h)
+	w.putRecent(holdKey(h.id), w.scratch)
 	if h.state == holdOpen {
-		c.delete(openHoldKey(h))
+		w.put(openHoldKey(h), w.scratch)
 	}
 }
 
-func (c *changes) putQuota(user userID, before, after *quota) {
+func (w *writes) putQuota(user userID, before, after *quota) {
 	if before.Plan != "" {
-		c.delete(planUsersPrefix(before.Plan).user(user))
+		w.delete(planUsersPrefix(before.Plan).user(user))
 	}
 	if after.Plan != "" {
-		c.put(planUsersPrefix(after.Plan).user(user), nil)
+		w.put(planUsersPrefix(after.Plan).user(user), nil)
 	}
 	if after.Deleted && len(after.Billing) == 0 {
-		c.delete(quotaKey(user))
+		w.delete(quotaKey(user))
 	} else {
-		c.put(quotaKey(user), encodeDocument(after))
+		w.put(quotaKey(user), encodeDocument(after))
 	}
 }
 
-func (c *changes) putPlan(p *plan)          { c.put(planKey(p.Name), encodeDocument(p)) }
-func (c *changes) removePlan(name planName) { c.delete(planKey(name)) }
-
-func (c *changes) putUserKey(hash keyHash, k *userKey) {
-	c.put(keyHashKey(hash), encodeDocument(k))
-	c.put(keyIDKey(k.ID), hash[:])
-	c.put(keyOwnerPrefix(k.User).id(k.ID), hash[:])
+func (w *writes) putAPIKey(k *apiKey) {
+	w.put(keyHashKey(k.hash), encodeDocument(k))
+	w.put(keyIDKey(k.ID), k.hash[:])
+	w.put(keyOwnerPrefix(k.User).id(k.ID), k.hash[:])
 }
 
-func (c *changes) deleteUserKey(hash keyHash, k *userKey) {
-	c.delete(keyHashKey(hash))
-	c.delete(keyIDKey(k.ID))
-	c.delete(keyOwnerPrefix(k.User).id(k.ID))
+func (w *writes) deleteAPIKey(k *apiKey) {
+	w.delete(keyHashKey(k.hash))
+	w.delete(keyIDKey(k.ID))
+	w.delete(keyOwnerPrefix(k.User).id(k.ID))
 }
 
-func (c *changes) putAudit(at position, entry *auditEntry) {
-	c.put(auditKey(at), encodeDocument(entry))
+func (w *writes) putAudit(at position, entry *auditEntry) { w.put(auditKey(at), encodeDocument(entry)) }
+
+func (w *writes) putRaisedAlert(user userID, a *raisedAlert) {
+	w.putRecent(alertedKey(user, a.mark), encoder(nil).int(int64(a.mark.size)))
+	w.putAlert(&alert{ID: a.id, Due: a.message.Timestamp, Body: encodeDocument(&a.message)})
 }
 
-func (c *changes) putAlerted(user userID, mark alertMark) {
-	c.putRecent(alertedKey(user, mark), encoder(nil).int(int64(mark.size)))
-}
-
-func (c *changes) putAlert(a *alert)    { c.put(outboxKey(a), encodeDocument(a)) }
-func (c *changes) deleteAlert(a *alert) { c.delete(outboxKey(a)) }
+func (w *writes) putAlert(a *alert) { w.put(outboxKey(a), encodeDocument(a)) }

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"sort"
+	"strings"
 	"time"
 )
 
@@ -26,7 +28,15 @@ func parseDay(field, text string) (day, error) {
 
 func (d day) midnightUTC() time.Time { return time.Unix(int64(d)*secondsPerDay, 0).UTC() }
 
-func (d day) String() string { return d.midnightUTC().Format(time.DateOnly) }
+func utcDay(instant time.Time) day { return day(instant.Unix() / secondsPerDay) }
+
+func (d day) String() string { return string(d.appendTo(make([]byte, 0, 24))) }
+
+// appendTo goes by way of RFC 3339, which has a fast path in the time package.
+func (d day) appendTo(text []byte) []byte {
+	text = d.midnightUTC().AppendFormat(text, time.RFC3339)
+	return text[:len(text)-len("T00:00:00Z")]
+}
 
 // A span is a range of days that includes both ends.
 type span struct{ from, to day }
@@ -58,6 +68,15 @@ func (s span) contains(d day) bool { return s.from <= d && d <= s.to }
 
 // A calendar says which day an instant belongs to.
 type calendar struct{ zone *time.Location }
+
+// storedCalendar takes the name of a ledger's zone, which is "" for a new ledger.
+func storedCalendar(name string) (calendar, error) {
+	zone, err := time.LoadLocation(name)
+	if err != nil {
+		err = fmt.Errorf("TIMEZONE must be set, since the store's is not known here: %w", err)
+	}
+	return calendar{zone}, err
+}
 
 func (c calendar) dayOf(instant time.Time) day {
 	_, offset := instant.In(c.zone).Zone()
@@ -159,7 +178,60 @@ func lastOccurrence(dayOfMonth int, onOrBefore day) day {
 	return occurrence(dayOfMonth, onOrBefore, -1)
 }
 
-// secondsUntil rounds up and is farOff 0, so that waiting that long is enough.
+// timeParts splits a time into its date and clock, its offset, and the zone's name that may follow.
+// Go's monotonic reading, "m=+0.5", may come last.
+var timeParts = regexp.MustCompile(`^(.*?\d(?::\d\d|T\d{6})(?:[.,]\d+)?) ?(?:(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)(?: [+-]\d+)?|Z|UTC|GMT)` +
+	`(?: [A-Z][\w/+-]*| ?\[[^]]+]| \([^)]+\))?(?: M=[+-][\d.]+)?$`)
+
+// A layout with seconds also takes a fraction after them.
+var timeLayouts = []string{
+	"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04", "20060102T150405",
+	"Mon, 2 Jan 2006 15:04:05", "Mon Jan 2 2006 15:04:05",
+}
+
+// parseInstant reads RFC 3339, and the spellings that databases and languages
+// print. It needs the offset: a zone's name alone, such as CST, is ambiguous.
+func parseInstant(field, text string) (time.Time, error) {
+	instant, err := time.Parse(time.RFC3339, text)
+	if err != nil {
+		instant = parseOtherSpelling(strings.ToUpper(strings.TrimSpace(text)))
+	}
+	if instant.Unix() < 0 || instant.UTC().Year() > 9999 {
+		return time.Time{}, invalid(field, "must be a time from 1970 on with its offset, such as 2027-01-31T09:30:00Z or 2027-01-31 10:30+01")
+	}
+	return instant.UTC(), nil
+}
+
+// parseOtherSpelling returns the zero time for text that it cannot read.
+func parseOtherSpelling(text string) time.Time {
+	if parts := timeParts.FindStringSubmatch(text); parts != nil {
+		offset := strings.Replace(parts[2], ":", "", 1)
+		offset += "+0000"[len(offset):]
+		for _, layout := range timeLayouts {
+			if instant, err := time.Parse(layout+"-0700", parts[1]+offset); err == nil {
+				return instant
+			}
+		}
+	}
+	return time.Time{}
+}
+
+// parseExpiry also takes a bare date, which stands for the start of that day.
+func (c calendar) parseExpiry(text string) (time.Time, error) {
+	if d, err := parseDay("expires_at", strings.TrimSpace(text)); err == nil {
+		return c.start(max(d, 1)), nil
+	}
+	return parseInstant("expires_at", text)
+}
+
+// secondsUntil rounds up and is never 0, so that waiting that long is enough.
 func secondsUntil(wait time.Duration) int64 {
 	return max(1, int64((wait+time.Second-1)/time.Second))
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
 }

@@ -1,43 +1,51 @@
 package main
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
 
-// A faultCode is the stable name of one way in which a call can fail.
-type faultCode string
+// A faultCode is the stable name of one way in which a call can fail, and the status that it is sent with.
+type faultCode struct {
+	name   string
+	status int
+}
 
-const (
-	codeBadJSON         faultCode = "bad_json"
-	codeBodyTimeout     faultCode = "body_timeout"
-	codeBodyTooLarge    faultCode = "body_too_large"
-	codeBadEncoding     faultCode = "unsupported_encoding"
-	codeOverShare       faultCode = "over_share"
-	codeInvalidValue    faultCode = "invalid_value"
-	codeMissingField    faultCode = "missing_field"
-	codeUnknownField    faultCode = "unknown_field"
-	codeInvalidBatch    faultCode = "invalid_batch"
-	codeKeyReused       faultCode = "idempotency_key_reused"
-	codeTotalTooLarge   faultCode = "total_too_large"
-	codeBadAdminKey     faultCode = "bad_admin_key"
-	codeBadMachineKey   faultCode = "bad_machine_key"
-	codeBadUserKey      faultCode = "bad_user_key"
-	codeBadUserHeader   faultCode = "bad_user_header"
-	codeForbidden       faultCode = "forbidden"
-	codeBadPath         faultCode = "bad_path"
-	codeNotFound        faultCode = "not_found"
-	codeWrongMethod     faultCode = "method_not_allowed"
-	codeHoldClosed      faultCode = "hold_closed"
-	codePlanInUse       faultCode = "plan_in_use"
-	codeDayClosed       faultCode = "day_closed"
-	codeTableFull       faultCode = "table_full"
-	codeEventsRemoved   faultCode = "events_removed"
-	codeClientGone      faultCode = "client_gone"
-	codeOldProtocol     faultCode = "http_1_1_required"
-	codeProxyMisconfig  faultCode = "proxy_misconfigured"
-	codeUntrustedProxy  faultCode = "untrusted_proxy"
-	codeInternal        faultCode = "internal_error"
-	codeOverloaded      faultCode = "overloaded"
-	codeDiskLow         faultCode = "disk_low"
-	codeStoreNotWriting faultCode = "store_unavailable"
+var (
+	codeBadJSON         = faultCode{"bad_json", 400}
+	codeBadAdminKey     = faultCode{"bad_admin_key", 401}
+	codeBadMachineKey   = faultCode{"bad_machine_key", 401}
+	codeBadUserKey      = faultCode{"bad_user_key", 401}
+	codeBadUserHeader   = faultCode{"bad_user_header", 401}
+	codeForbidden       = faultCode{"forbidden", 403}
+	codeBadPath         = faultCode{"bad_path", 403}
+	codeNotFound        = faultCode{"not_found", 404}
+	codeWrongMethod     = faultCode{"method_not_allowed", 405}
+	codeBodyTimeout     = faultCode{"body_timeout", 408}
+	codeHoldClosed      = faultCode{"hold_closed", 409}
+	codePlanInUse       = faultCode{"plan_in_use", 409}
+	codeDayClosed       = faultCode{"day_closed", 409}
+	codeTableFull       = faultCode{"table_full", 409}
+	codeEventsRemoved   = faultCode{"events_removed", 410}
+	codeBodyTooLarge    = faultCode{"body_too_large", 413}
+	codeBadEncoding     = faultCode{"unsupported_encoding", 415}
+	codeInvalidValue    = faultCode{"invalid_value", 422}
+	codeMissingField    = faultCode{"missing_field", 422}
+	codeUnknownField    = faultCode{"unknown_field", 422}
+	codeInvalidBatch    = faultCode{"invalid_batch", 422}
+	codeKeyReused       = faultCode{"idempotency_key_reused", 422}
+	codeTotalTooLarge   = faultCode{"total_too_large", 422}
+	codeOverShare       = faultCode{"over_share", 429}
+	codeAddressLimit    = faultCode{"address_limit", 429}
+	codeClientGone      = faultCode{"client_gone", 499} // This is nginx's status for a client that left.
+	codeProxyMisconfig  = faultCode{"proxy_misconfigured", 500}
+	codeUntrustedProxy  = faultCode{"untrusted_proxy", 500}
+	codeInternal        = faultCode{"internal_error", 500}
+	codeOverloaded      = faultCode{"overloaded", 503}
+	codeDiskLow         = faultCode{"disk_low", 503}
+	codeStoreNotWriting = faultCode{"store_unavailable", 503}
+	codeOldProtocol     = faultCode{"http_1_1_required", 505}
 )
 
 // A fault is an error that the caller may see. Its detail says how to put it right.
@@ -46,6 +54,7 @@ type fault struct {
 	field  string
 	detail string
 	items  []itemFault
+	wait   time.Duration // how long the caller should wait before it tries again, if that is known
 }
 
 // An itemFault is the fault of one event in a batch.
@@ -69,3 +78,5 @@ func notFound(detail string) *fault { return &fault{code: codeNotFound, detail: 
 func tableFull(most int, whatAndRemedy string) *fault {
 	return &fault{code: codeTableFull, detail: fmt.Sprintf("there can be at most %d %s", most, whatAndRemedy)}
 }
+
+func firstError(errs ...error) error { return cmp.Or(errs...) }

@@ -4,63 +4,15 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
+	"net/url"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/oklog/ulid/v2"
-)
-
-// The bounds on what callers send.
-const (
-	maxBodyBytes       = 64 << 10
-	maxBatchBytes      = 1 << 20
-	maxHeaderBytes     = 32 << 10
-	maxBatchEvents     = 1000
-	maxMethodOverrides = 8
-	maxUserIDBytes     = 255
-	maxEndpointBytes   = 256
-	maxPlanNameBytes   = 64
-	maxKeyChars        = 128
-	maxNoteChars       = 500
-	maxQuantity        = 1_000_000_000_000
-	maxLimit           = 999_999_999_999_999 // a RateLimit field has at most 15 digits
-	maxExactInteger    = 1 << 53             // JavaScript rounds integers past it
-	maxWindowSeconds   = 86_400
-	maxHoldSeconds     = 86_400
-	maxRangeDays       = 366
-	maxPageSize        = 1000
-	maxEventLead       = 5 * time.Minute
-	lateDays           = 35 // how long late events, retries and settles are taken
-	lateWindow         = lateDays * 24 * time.Hour
-	defaultPageSize    = 100
-	defaultHoldTTL     = 300 * time.Second
-	defaultRateWindow  = 60
-)
-
-// The bounds on tables and queues.
-const (
-	maxDayEndpoints        = 1000
-	maxEndpointLimits      = 1000
-	maxOpenHolds           = 1000
-	maxPlans               = 1000
-	maxBillingChanges      = 1000
-	maxQueuedWrites        = 100_000
-	maxBufferedBodies      = 32 << 20
-	maxRefusalLines        = 5000 // in the log, each second
-	maxBufferedLog         = 1 << 20
-	maxAccountBytes        = 48 << 20
-	maxCachedUserKeys      = 200_000
-	maxRateUsers           = 200_000
-	maxGateRepeats         = 32_768
-	maxStreams             = 8
-	maxRangeBreakdowns     = 1
-	maxPageBytes           = 1 << 20 // ends a page of large items early
-	maxRecordBytes         = 4 << 20 // well above the largest record, an audited quota
-	maxAlertsAtOnce        = 16
-	maxInternalConnections = 256
 )
 
 // A userID is an integer in decimal or a text id. 7 and "7" are one user.
@@ -78,13 +30,6 @@ func parseUserID(text string) (userID, error) {
 		return "", invalid("user_id", "must be above 0 if it is an integer")
 	}
 	return userID(text), nil
-}
-
-// isNumber reports whether every JSON reader holds the id exactly as a number.
-func (u userID) isNumber() bool {
-	const firstInexact = "9007199254740992"
-	return allDigits(string(u)) && u[0] != '0' &&
-		(len(u) < len(firstInexact) || len(u) == len(firstInexact) && u < firstInexact)
 }
 
 type planName string
@@ -134,19 +79,15 @@ func compareFold(a, b endpoint) int {
 	return cmp.Compare(len(a), len(b))
 }
 
+// includes reports whether usage of an endpoint counts under this one. The empty endpoint includes all.
+func (e endpoint) includes(name endpoint) bool { return e == "" || compareFold(e, name) == 0 }
+
 // An idempotencyKey makes a write safe to repeat. It is empty if none was sent.
 type idempotencyKey string
 
 func parseIdempotencyKey(text string) (idempotencyKey, error) {
 	key, err := parseText("idempotency_key", text, maxKeyChars)
 	return idempotencyKey(key), err
-}
-
-func parseText(field, text string, maxChars int) (string, error) {
-	if strings.TrimSpace(text) == "" || utf8.RuneCountInString(text) > maxChars || !isPlainText(text) {
-		return "", invalid(field, fmt.Sprintf("must be 1 to %d characters, none of them a control character", maxChars))
-	}
-	return text, nil
 }
 
 func parseULID(field, text string) (ulid.ULID, error) {
@@ -162,6 +103,34 @@ func newULID(now time.Time) (id ulid.ULID) {
 	binary.BigEndian.PutUint64(id[:8], uint64(now.UnixMilli())<<16|rand.Uint64()>>48)
 	binary.BigEndian.PutUint64(id[8:], rand.Uint64())
 	return id
+}
+
+// A position orders one day's events, or the audit entries. It is a time in
+// milliseconds and a 16-bit count, and rises even when the clock steps back.
+type position uint64
+
+func positionAt(now time.Time) position { return position(now.UnixMilli()) << 16 }
+
+func (p position) time() time.Time { return time.UnixMilli(int64(p >> 16)).UTC() }
+
+// eventID makes a ULID that says where its event is stored. The user's checksum
+// keeps ids apart when several stores share out the users.
+func eventID(at position, d day, user userID) (id ulid.ULID) {
+	binary.BigEndian.PutUint64(id[:], uint64(at))
+	binary.BigEndian.PutUint32(id[8:], uint32(d))
+	binary.BigEndian.PutUint32(id[12:], crc32.ChecksumIEEE([]byte(user)))
+	return id
+}
+
+func locateEvent(id ulid.ULID) (day, position) {
+	return day(binary.BigEndian.Uint32(id[8:])), position(binary.BigEndian.Uint64(id[:]))
+}
+
+func parseText(field, text string, maxChars int) (string, error) {
+	if strings.TrimSpace(text) == "" || utf8.RuneCountInString(text) > maxChars || !isPlainText(text) {
+		return "", invalid(field, fmt.Sprintf("must be 1 to %d characters, none of them a control character", maxChars))
+	}
+	return text, nil
 }
 
 func isName(text string, maxBytes int, punctuation string) bool {
@@ -192,4 +161,27 @@ func allDigits(text string) bool {
 
 func isPlainText(text string) bool {
 	return utf8.ValidString(text) && !strings.ContainsFunc(text, unicode.IsControl)
+}
+
+// cutToBytes shortens text without splitting a character.
+func cutToBytes(text string, most int) string {
+	if len(text) <= most {
+		return text
+	}
+	for most > 0 && !utf8.RuneStart(text[most]) {
+		most--
+	}
+	return text[:most]
+}
+
+// splitList takes commas, spaces and line ends alike.
+func splitList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func unescapeIfValid(text string) string {
+	if decoded, err := url.PathUnescape(text); err == nil {
+		return decoded
+	}
+	return text
 }

@@ -87,7 +87,7 @@ func TestV05_EndpointIsOnlyText(t *testing.T) {
 		}
 	}
 	r.restart()
-	listed := decodeReply[breakdownReply](r.breakdown("7", "").want(200)).counts()
+	listed := r.breakdown("7", "").want(200).counts()
 	for _, text := range texts {
 		equal(t, "count of "+text, listed[text], 1)
 	}
@@ -317,7 +317,7 @@ func TestV19_EndpointsPerDayAreBounded(t *testing.T) {
 	r.unchanged(func() { r.consume("7", "POST /images").want(429, `"reason":"endpoint_limits"`) })
 	r.record("7", "junk 3").want(201)
 
-	counts := decodeReply[breakdownReply](r.breakdown("7", "").want(200, `"total":1503`)).counts()
+	counts := r.breakdown("7", "").want(200, `"total":1503`).counts()
 	equal(t, "rows", len(counts), maxDayEndpoints+2)
 	equal(t, "counts", [3]int64{counts["(other)"], counts["POST /images"], counts["junk 3"]}, [3]int64{500, 2, 2})
 	r.admin().get("/usage/7/events?limit=4").want(200, `"events":[{},{"endpoint":"POST /Images"},{},{"endpoint":"more 499"}]`)
@@ -376,7 +376,7 @@ func TestV23_LogAndStoreHoldNoKeyOrForgedLine(t *testing.T) {
 	r.stranger().with("X-Admin-Key", testMachineKey, "X-Request-Id", "x\n{\"forged\":1}").get("/audit").want(401)
 	stored := fmt.Sprint(r.contents())
 	log := r.finalLog()
-	for _, private := range []string{secret[len(userKeyPrefix):], testAdminKey, testMachineKey, "forged"} {
+	for _, private := range []string{secret[len(apiKeyPrefix):], testAdminKey, testMachineKey, "forged"} {
 		equal(t, private+" is in the log or the store", strings.Contains(log+stored, private), false)
 	}
 	equal(t, "log lines", strings.Count(log, "\n"), 5)
@@ -413,7 +413,7 @@ func TestV25_SlowClientsAreCutOff(t *testing.T) {
 				equal(t, "time until the connection closed", time.Since(began).Truncate(time.Second), limit)
 			}
 		})
-		equal(t, "status", exchange(t, dial(), head+"\r\n"+body), http.StatusCreated)
+		equal(t, "status", roundTrip(t, dial(), head+"\r\n"+body), http.StatusCreated)
 	})
 }
 
@@ -421,13 +421,13 @@ func TestV26_IdleConnectionsLockNobodyOut(t *testing.T) {
 	inBubble(t, []string{"MAX_CONNECTIONS=10"}, func(t *testing.T, r *rig, dial func() net.Conn) {
 		request, regular := rawGet("/quotas/7"), dial()
 		for range 20 {
-			equal(t, "status", exchange(t, regular, request), http.StatusOK)
+			equal(t, "status", roundTrip(t, regular, request), http.StatusOK)
 			for range 5 {
 				dial()
 			}
 		}
 		equal(t, "open connections", r.connections.size(), 10)
-		equal(t, "a newcomer's status", exchange(t, dial(), request), http.StatusOK)
+		equal(t, "a newcomer's status", roundTrip(t, dial(), request), http.StatusOK)
 	})
 }
 
@@ -444,10 +444,10 @@ func TestV27_DeadKeysFailAtOnce(t *testing.T) {
 		r.gate("/gate", revoked, "/a").want(401)
 		r.gate("/gate", expiring, "/a").want(401)
 		for i := range 1000 {
-			r.gate("/gate", userKeyPrefix+strconv.Itoa(i), "/a").want(401)
+			r.gate("/gate", apiKeyPrefix+strconv.Itoa(i), "/a").want(401)
 		}
 	})
-	equal(t, "cached keys", len(r.meter.userKeys.owners), 1)
+	equal(t, "cached keys", len(r.ledger.keyOwners.owners), 1)
 	r.gate("/gate", lasting, "/a").want(200)
 }
 
@@ -528,7 +528,7 @@ func TestV31_OneCustomerTakesOnlyAShare(t *testing.T) {
 }
 
 func TestV32_SlowClientsHoldBoundedMemory(t *testing.T) {
-	spec, err := assets.ReadFile("openapi.json")
+	spec, err := embedded.ReadFile("openapi.json")
 	must(t, err)
 	longHeaders := "GET /me HTTP/1.1\r\nX: " + strings.Repeat("a", 30_000)
 	junk := rawPost("/usage/batch", `{"events":[`+strings.Repeat("1,", maxBatchEvents-1)+`1]}`)
@@ -539,7 +539,7 @@ func TestV32_SlowClientsHoldBoundedMemory(t *testing.T) {
 	} {
 		inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
 			regular := dial()
-			equal(t, "status", exchange(t, regular, rawGet("/quotas/7")), http.StatusOK)
+			equal(t, "status", roundTrip(t, regular, rawGet("/quotas/7")), http.StatusOK)
 			r.unchanged(func() {
 				for range most + 10 {
 					sent(t, dial(), request)
@@ -548,9 +548,9 @@ func TestV32_SlowClientsHoldBoundedMemory(t *testing.T) {
 			if open := r.connections.size() - 1; open > most || open < most/2 {
 				t.Fatalf("%d connections are open after %.20q, want up to %d", open, request, most)
 			}
-			equal(t, "the regular's status", exchange(t, regular, rawGet("/quotas/7")), http.StatusOK)
-			equal(t, "a newcomer's status", exchange(t, dial(), rawRequest("GET /openapi.json")), http.StatusOK)
-			equal(t, "a batch's status", exchange(t, dial(), rawPost("/usage/batch", `{"events":[]}`)), http.StatusOK)
+			equal(t, "the regular's status", roundTrip(t, regular, rawGet("/quotas/7")), http.StatusOK)
+			equal(t, "a newcomer's status", roundTrip(t, dial(), rawRequest("GET /openapi.json")), http.StatusOK)
+			equal(t, "a batch's status", roundTrip(t, dial(), rawPost("/usage/batch", `{"events":[]}`)), http.StatusOK)
 		})
 	}
 }

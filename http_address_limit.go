@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"net/netip"
+	"strconv"
 	"strings"
 )
 
@@ -89,4 +91,55 @@ func newAddressKey(address netip.Addr, ipv6Bits int) addressKey {
 		address = netip.PrefixFrom(address, ipv6Bits).Masked().Addr()
 	}
 	return address.As16()
+}
+
+func (r *request) peer() netip.Addr { return parseAddress(r.RemoteAddr) }
+
+// A client is the address that a request came from. If it is not certain, it may stand for many.
+type client struct {
+	address netip.Addr
+	certain bool
+}
+
+func (r *request) client(proxies addressList) client {
+	forwardedFor := r.Header["X-Forwarded-For"]
+	address, certain := clientAddress(r.peer(), forwardedFor, proxies)
+	// A gate call that names no client speaks for any of them.
+	return client{address, certain && (len(forwardedFor) > 0 || !r.isGate())}
+}
+
+var errAddressLimit = &fault{code: codeAddressLimit, detail: "429 Too Many Requests"}
+
+// limitAddress refuses a client that is over RATE_LIMIT before anything else
+// is done for it. A proxy's gate calls are counted by the gate instead.
+func (s *server) limitAddress(x *exchange) error {
+	isRead := x.Method == http.MethodGet || x.Method == http.MethodHead
+	if s.addresses == nil || x.isGate() && isRead && machineOnly(s, &x.request) == nil {
+		return nil
+	}
+	return s.passAddress(x.Header(), s.takeAddress(x.client(s.trustedProxies)))
+}
+
+// takeAddress counts a request against its client. It returns the zero allowance if no limit applies.
+func (s *server) takeAddress(c client) allowance {
+	if s.addresses == nil || c.certain && s.exemptClients.contains(c.address) {
+		return allowance{}
+	}
+	return s.addresses.take(newAddressKey(c.address, s.ipv6Bits), s.addressRate, s.clock())
+}
+
+// passAddress sets the address limit's headers, and returns its refusal if there is one.
+func (s *server) passAddress(h http.Header, window allowance) error {
+	if window == (allowance{}) {
+		return nil
+	}
+	h["X-RateLimit-Limit"] = []string{strconv.FormatInt(s.addressRate.calls, 10)}
+	h["X-RateLimit-Remaining"] = []string{strconv.FormatInt(s.addressRate.calls-window.used, 10)}
+	h["X-RateLimit-Reset"] = []string{strconv.FormatInt(secondsUntil(window.resetsIn), 10)}
+	if window.allowed {
+		return nil
+	}
+	s.metrics.rateLimited.Add(1)
+	setRetryAfter(h, window.resetsIn)
+	return errAddressLimit
 }

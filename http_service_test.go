@@ -52,11 +52,11 @@ func whileRunning(t *testing.T, secure bool, test func(*testing.T, *running)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		r := &running{rig: newRig(t), api: newMemoryListener(), internal: newMemoryListener(), signal: cancel, ended: make(chan error)}
-		var api net.Listener = socketListener{r.api}
+		var api net.Listener = connectionListener{r.api}
 		if secure {
 			api = tls.NewListener(api, new(tls.Config))
 		}
-		go func(a *app) { r.ended <- a.serve(ctx, api, socketListener{r.internal}) }(r.app)
+		go func(a *app) { r.ended <- a.serve(ctx, api, connectionListener{r.internal}) }(r.app)
 		test(t, r)
 	})
 }
@@ -90,7 +90,7 @@ func TestStopAnswersRequestsThatWereOnTheirWay(t *testing.T) {
 	whileRunning(t, false, func(t *testing.T, r *running) {
 		request := rawPost("/usage", usageBody("7", "a"))
 		fresh, used, slow := r.api.open(""), r.api.open(""), r.api.open(request[:len(request)-5])
-		equal(t, "status before the stop", exchange(t, used, request), http.StatusCreated)
+		equal(t, "status before the stop", roundTrip(t, used, request), http.StatusCreated)
 		r.signal()
 		time.Sleep(200 * time.Millisecond)
 		for _, conn := range []net.Conn{fresh, used} {
@@ -101,8 +101,8 @@ func TestStopAnswersRequestsThatWereOnTheirWay(t *testing.T) {
 			equal(t, "it is recorded and told to reconnect", response.StatusCode == http.StatusCreated && response.Close, true)
 		}
 		time.Sleep(15 * time.Second)
-		equal(t, "readiness", exchange(t, r.internal.open(""), rawRequest("GET /readyz")), http.StatusServiceUnavailable)
-		equal(t, "the slow call's status", exchange(t, slow, request[len(request)-5:]), http.StatusCreated)
+		equal(t, "readiness", roundTrip(t, r.internal.open(""), rawRequest("GET /readyz")), http.StatusServiceUnavailable)
+		equal(t, "the slow call's status", roundTrip(t, slow, request[len(request)-5:]), http.StatusCreated)
 		r.stop()
 		equal(t, "events", r.verified(), 4)
 	})
@@ -129,13 +129,13 @@ func TestRefusalDoesNotWaitForTheBody(t *testing.T) {
 				rawRequest("POST /usage?x=1", announced, "X-Machine-Key: "+testMachineKey): 422,
 			} {
 				began := time.Now()
-				equal(t, "status", exchange(t, r.api.open(""), request), status)
+				equal(t, "status", roundTrip(t, r.api.open(""), request), status)
 				equal(t, "it came at once", time.Since(began) < 100*time.Millisecond, true)
 			}
 		}
 		conn := r.api.open("")
 		for range 2 {
-			equal(t, "status on one connection", exchange(t, conn, rawRequest("POST /usage", "Content-Length: 2")+"{}"), 401)
+			equal(t, "status on one connection", roundTrip(t, conn, rawRequest("POST /usage", "Content-Length: 2")+"{}"), 401)
 		}
 		r.stop()
 	})

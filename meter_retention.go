@@ -1,9 +1,34 @@
 package main
 
 import (
+	"context"
+	"fmt"
 	"sync"
 	"time"
 )
+
+// applyRetention removes what has had its time, by the earlier of the wall clock and the steady one.
+// It also fails while days are closed ahead of the clock, so that the log says so.
+func (m *meter) applyRetention(ctx context.Context) error {
+	var e expiry
+	var closedAhead error
+	err := m.configure(ctx, func(c conditions, _ view, next *settings) (*auditEntry, error) {
+		next.clock = m.steady.advance(c.now)
+		wallDay, steadyDay := c.calendar.dayOf(c.now), c.calendar.dayOf(next.clock.Now)
+		e = expiry{now: earlier(c.now, next.clock.Now), today: min(wallDay, steadyDay), tomorrow: max(wallDay, steadyDay) + 1}
+		if c.retentionDays > 0 {
+			e.eventsBefore = e.today - day(c.retentionDays)
+		}
+		if c.closedThrough > wallDay {
+			closedAhead = fmt.Errorf("days are closed through %s, ahead of the clock; correct the clock, or undo the close with POST /usage/reopen", c.closedThrough)
+		}
+		return nil, nil
+	})
+	if err != nil {
+		return err
+	}
+	return firstError(m.ledger.expire(ctx, e), closedAhead)
+}
 
 // A steadyClock follows the time that meterd has spent running, so a jump of the wall clock
 // cannot move it. Nothing is removed for its age until both clocks say that it is old.
@@ -24,12 +49,12 @@ type steadyState struct {
 	Trial     time.Duration `json:"trial"` // how long Candidate has stood
 }
 
-// newSteadyClock takes the stored state, or nil for a store that has none.
-func newSteadyClock(stored *steadyState, wall time.Time, uptime func() time.Duration) *steadyClock {
-	if stored == nil {
-		stored = &steadyState{Now: wall.UTC(), Candidate: wall.UTC()}
+// newSteadyClock takes the stored state, which is zero in a new ledger.
+func newSteadyClock(stored steadyState, wall time.Time, uptime func() time.Duration) *steadyClock {
+	if stored.Now.IsZero() {
+		stored = steadyState{Now: wall.UTC(), Candidate: wall.UTC()}
 	}
-	return &steadyClock{uptime: uptime, state: *stored, at: uptime()}
+	return &steadyClock{uptime: uptime, state: stored, at: uptime()}
 }
 
 func (c *steadyClock) now() time.Time {
@@ -51,11 +76,4 @@ func (c *steadyClock) advance(wall time.Time) steadyState {
 		*s = steadyState{Now: wall.UTC(), Candidate: wall.UTC()}
 	}
 	return *s
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

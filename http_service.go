@@ -1,6 +1,7 @@
 package main
 
 import (
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
@@ -17,6 +18,32 @@ const (
 	lastCall = 500 * time.Millisecond
 )
 
+const (
+	headerTimeout = 10 * time.Second
+	bodyTimeout   = 30 * time.Second
+	writeTimeout  = 60 * time.Second
+	idleTimeout   = 120 * time.Second // above the keep-alive time of common proxies
+)
+
+func newHTTPServer(handler http.Handler, connections *connectionTable, log *slog.Logger) *http.Server {
+	// With HTTP/1 alone, the cap on connections is also the cap on requests in progress.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	return &http.Server{
+		Handler:           connections.watch(handler),
+		Protocols:         &protocols,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       bodyTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ConnContext:       connections.add,
+		ConnState:         connections.stateChanged,
+		ErrorLog:          slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+
+		DisableGeneralOptionsHandler: true,
+	}
+}
+
 // A service is an http.Server at work on one listener.
 type service struct {
 	listener    net.Listener
@@ -25,11 +52,11 @@ type service struct {
 	err         error         // why it ended
 }
 
-func startService(server *http.Server, connections *connectionTable, listener net.Listener) *service {
+func startService(handler http.Handler, connections *connectionTable, listener net.Listener, log *slog.Logger) *service {
 	s := &service{listener: listener, connections: connections, ended: make(chan struct{})}
 	go func() {
 		defer close(s.ended)
-		s.err = server.Serve(listener)
+		s.err = newHTTPServer(handler, connections, log).Serve(listener)
 	}()
 	return s
 }

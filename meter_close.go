@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"fmt"
+)
+
+// A closeRecord is the last closed day as replies and the audit trail show it.
+type closeRecord struct {
+	Through *date `json:"closed_through"`
+}
+
+const actionClose = "usage.close"
+
+// closeThrough freezes the days up to a past one, and returns the last closed day.
+func (m *meter) closeThrough(ctx context.Context, by actor, through day) (closed day, err error) {
+	err = m.configure(ctx, func(c conditions, _ view, next *settings) (*auditEntry, error) {
+		if through >= c.today {
+			return nil, invalid("through", fmt.Sprintf("must be a past day; today is %s", c.today))
+		}
+		closed = max(through, c.closedThrough)
+		next.closedThrough = closed
+		return c.audit(by, actionClose, through.String(), auditedClose(c.closedThrough), auditedClose(closed)), nil
+	})
+	return closed, err
+}
+
+var errNothingToReopen = &fault{
+	code:   codeDayClosed,
+	detail: "only past days are closed, and they stay closed; this call undoes a close that was made under a wrong clock",
+}
+
+// reopen undoes the closes that reach today, which only a wrong clock can have allowed.
+func (m *meter) reopen(ctx context.Context, by actor) (closed day, err error) {
+	err = m.configure(ctx, func(c conditions, v view, next *settings) (_ *auditEntry, err error) {
+		today := c.calendar.dayOf(c.now)
+		if c.closedThrough < today {
+			return nil, errNothingToReopen
+		}
+		closed, err = v.lastCloseBefore(today)
+		next.closedThrough = closed
+		return c.audit(by, "usage.reopen", c.closedThrough.String(), auditedClose(c.closedThrough), auditedClose(closed)), err
+	})
+	return closed, err
+}
+
+func auditedClose(through day) *closeRecord {
+	return nullUnless(through != 0, closeRecord{new(date(through))})
+}
