@@ -42,7 +42,7 @@ func (b *bench) nginx() error {
 		return err
 	}
 	defer backEnd.stop()
-	m, err := b.startMeterd("TRUSTED_PROXIES=127.0.0.1", "GATE_REQUEST_ID_HEADER=X-Gate-Request-Id")
+	m, err := b.startMeterd("TRUSTED_PROXIES=127.0.0.1")
 	if err != nil {
 		return err
 	}
