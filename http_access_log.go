@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// finish counts and logs a request. A download that is cut off leaves by a panic.
+// finish counts and logs a request. panicked is also true for a download that was cut off.
 func (s *server) finish(x *exchange, panicked bool) {
 	if x.yieldTurn(); panicked && x.Context().Err() != nil {
 		x.status, x.code = codeClientGone.status, codeClientGone.name
@@ -14,7 +14,8 @@ func (s *server) finish(x *exchange, panicked bool) {
 		x.status, x.code = codeInternal.status, codeInternal.name
 	}
 	elapsed := s.clock().Sub(x.began)
-	x.stats.observe(x.status, elapsed)
+	x.stats.byStatus[x.status].Add(1)
+	x.stats.latency.observe(int64(max(elapsed, 0)))
 	if s.isLogged(x) {
 		s.logRequest(x, elapsed)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -15,10 +16,8 @@ const privateRanges = "10.0.0.0/8,172.16.0.0/12,192.168.0.0/16,127.0.0.0/8,169.2
 func parseAddressList(text string) (list addressList, err error) {
 	for _, entry := range splitList(text) {
 		if strings.EqualFold(entry, "private") {
-			private, err := parseAddressList(privateRanges)
-			if list = append(list, private...); err != nil {
-				return nil, err
-			}
+			private, _ := parseAddressList(privateRanges) // The constant is well formed.
+			list = append(list, private...)
 			continue
 		}
 		prefix, err := netip.ParsePrefix(entry)
@@ -37,12 +36,7 @@ func parseAddressList(text string) (list addressList, err error) {
 }
 
 func (list addressList) contains(address netip.Addr) bool {
-	for _, prefix := range list {
-		if prefix.Contains(address) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(list, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
 }
 
 // parseAddress drops any port, brackets and zone, and unmaps IPv4. It returns
@@ -104,7 +98,7 @@ type client struct {
 func (r *request) client(proxies addressList) client {
 	forwardedFor := r.Header["X-Forwarded-For"]
 	address, certain := clientAddress(r.peer(), forwardedFor, proxies)
-	// A gate call that names no client speaks for any of them.
+	// A gate call with no X-Forwarded-For could be about any client of the proxy.
 	return client{address, certain && (len(forwardedFor) > 0 || !r.isGate())}
 }
 

@@ -62,13 +62,10 @@ type keysRequest struct {
 
 func parseKeyList(r *request) (in keysRequest, err error) {
 	if r.query.Has("user_id") {
-		if r.user, err = parseUserID(r.query.Get("user_id")); err != nil {
-			return in, err
-		}
+		r.user, err = parseUserID(r.query.Get("user_id"))
 	}
-	in.user = r.user
-	in.pageRequest, err = parsePage(r, ulid.ParseStrict)
-	return in, err
+	paging, pageErr := parsePage(r, ulid.ParseStrict)
+	return keysRequest{r.user, paging}, firstError(err, pageErr)
 }
 
 type keysReply struct {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A role says how much of the server a caller may take.
+// A role says which bounds on memory and time apply to a caller. Access rules say what it may do.
 type role uint8
 
 const (
@@ -79,8 +79,8 @@ func machineOnly(s *server, r *request) error {
 // keyHolder finds the user from an API key. X-API-Key is tried first, since
 // Authorization may carry a token that is meant for the API behind the gate.
 func keyHolder(s *server, r *request) (err error) {
-	r.user, err = s.meter.keyUser(r.context(), r.firstHeader("X-Api-Key"), r.began)
-	if scheme, token, _ := strings.Cut(r.firstHeader("Authorization"), " "); err == nil && r.user == "" && strings.EqualFold(scheme, "Bearer") {
+	r.user, err = s.meter.keyUser(r.context(), r.Header.Get("X-Api-Key"), r.began)
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); err == nil && r.user == "" && strings.EqualFold(scheme, "Bearer") {
 		r.user, err = s.meter.keyUser(r.context(), strings.TrimSpace(token), r.began)
 	}
 	if err == nil && r.user == "" {
@@ -118,16 +118,13 @@ func (s *server) admitReader(r *request, trustedNeedsNoHeader bool) error {
 			return err
 		}
 		named := trustedNeedsNoHeader || len(r.Header["X-User-Id"]) > 0
-		vouched := machineOnly(s, r) == nil || named && s.isTrustedCaller(r)
-		if vouched {
+		if machineOnly(s, r) == nil || named && s.isTrustedCaller(r) {
 			r.role = roleOperator
+		} else if err := keyHolder(s, r); err != nil && !errors.Is(err, errBadUserKey) {
+			return err
+		} else if r.user == "" || string(r.user) != wanted {
+			return errNotReader
 		} else {
-			if err := keyHolder(s, r); err != nil && !errors.Is(err, errBadUserKey) {
-				return err
-			}
-			if r.user == "" || string(r.user) != wanted {
-				return errNotReader
-			}
 			r.role = roleKeyHolder
 		}
 	}

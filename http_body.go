@@ -38,43 +38,37 @@ func (b *bodyBudget) release() {
 	}
 }
 
-// A rawBody is a request's body as it was sent.
-type rawBody struct {
-	bytes  []byte
-	packed bool
-}
-
-// readBody unpacks nothing, so that a slow sender holds no decompressor.
-func readBody(r *http.Request, most int, budget *bodyBudget) (raw rawBody, err error) {
+// readBody returns the body as it was sent, and whether that is gzip. A slow sender thus holds no decompressor.
+func readBody(r *http.Request, most int, budget *bodyBudget) (sent []byte, packed bool, err error) {
 	encoding := strings.ToLower(strings.Join(r.Header["Content-Encoding"], ","))
-	packed := encoding == "gzip" || encoding == "x-gzip"
+	packed = encoding == "gzip" || encoding == "x-gzip"
 	if !packed && encoding != "" && encoding != "identity" {
-		return raw, errBadEncoding
+		return nil, false, errBadEncoding
 	}
 	if r.ContentLength > int64(most) {
-		return raw, bodyTooLarge(most)
+		return nil, false, bodyTooLarge(most)
 	}
-	body, err := readUpTo(r.Body, make([]byte, 0, min(r.ContentLength+1, freeBodyBytes)), most, budget)
+	sent, err = readUpTo(r.Body, make([]byte, 0, min(r.ContentLength+1, freeBodyBytes)), most, budget)
 	if _, refused := errors.AsType[*fault](err); refused {
-		return raw, err
+		return nil, false, err
 	} else if errors.Is(err, os.ErrDeadlineExceeded) {
-		return raw, &fault{code: codeBodyTimeout, detail: fmt.Sprintf("the request must arrive within %v", bodyTimeout)}
+		return nil, false, &fault{code: codeBodyTimeout, detail: fmt.Sprintf("the request must arrive within %v", bodyTimeout)}
 	} else if err != nil {
-		return raw, &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
+		return nil, false, &fault{code: codeBadJSON, detail: "the body was cut off; send it again"}
 	}
 	_ = r.Body.Close() // or net/http reads it once more before it replies
-	return rawBody{body, packed}, nil
+	return sent, packed, nil
 }
 
-// unpack holds the body to the same cap as it was sent under.
-func (raw rawBody) unpack(most int, budget *bodyBudget) (body []byte, err error) {
-	if !raw.packed {
-		if bytes.HasPrefix(raw.bytes, []byte("\x1f\x8b")) {
+// unpackBody applies the same size cap to the unpacked body as readBody did to the sent one.
+func unpackBody(sent []byte, packed bool, most int, budget *bodyBudget) (body []byte, err error) {
+	if !packed {
+		if bytes.HasPrefix(sent, []byte("\x1f\x8b")) {
 			return nil, &fault{code: codeBadJSON, detail: "the body looks like gzip; send it with Content-Encoding: gzip"}
 		}
-		return raw.bytes, nil
+		return sent, nil
 	}
-	stream, err := gzip.NewReader(bytes.NewReader(raw.bytes))
+	stream, err := gzip.NewReader(bytes.NewReader(sent))
 	if err == nil {
 		body, err = readUpTo(stream, nil, most, budget)
 	}
@@ -112,7 +106,7 @@ func bodyTooLarge(most int) error {
 	return &fault{code: codeBodyTooLarge, detail: fmt.Sprintf("the body must be at most %d KiB, unpacked", most>>10)}
 }
 
-// skipBody precedes a reply to a request whose body was not read, for which net/http would wait.
+// skipBody keeps net/http from waiting long for a body that nobody has read. It must come before the reply.
 func skipBody(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength == 0 {
 		return
@@ -120,17 +114,9 @@ func skipBody(w http.ResponseWriter, r *http.Request) {
 	// A small body comes on the heels of its headers, and reading it saves the connection.
 	wait := 50 * time.Millisecond
 	if r.ContentLength < 0 || r.ContentLength > 4<<10 {
-		// The reply goes first. Reading on for a moment keeps a reset from overtaking it.
+		// A large one is not waited for. Reading on for a moment keeps a TCP reset from overtaking the reply.
 		w.Header().Set("Connection", "close")
 		wait = time.Second
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(wait)) // fails only if the connection is gone
-}
-
-// withoutBodies is for a handler that reads no body.
-func withoutBodies(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		skipBody(w, r)
-		next.ServeHTTP(w, r)
-	})
 }

@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// A connection knows what its client is owed, and so whether it may be closed.
+// A connection tracks whether its client is owed a reply, and so whether it may be closed.
 // The methods that handlers use accept nil, for a request that no http.Server read.
 type connection struct {
 	net.Conn
@@ -31,10 +31,10 @@ type connection struct {
 }
 
 const (
-	connectionIdle   int32 = iota // Nothing is owed.
+	connectionIdle   int32 = iota // No reply is owed, so it may be closed.
 	connectionOwed                // A stop waits for the call, but it has stored nothing and may be shed.
 	connectionPinned              // The call may have stored something, so its reply must be sent.
-	connectionCut
+	connectionCut                 // It is being closed.
 )
 
 // move changes the state, unless the connection has been cut.
@@ -46,21 +46,21 @@ func (c *connection) move(to int32) bool {
 	return from != connectionCut && c.state.CompareAndSwap(from, to)
 }
 
-// condemn reports whether the caller may close the connection, which it may in states up to most.
-func (c *connection) condemn(most int32) bool {
+// markCut marks the connection as cut, unless its state is past most. If it did, the caller must close it.
+func (c *connection) markCut(most int32) bool {
 	from := c.state.Load()
 	return from <= most && c.state.CompareAndSwap(from, connectionCut)
 }
 
 func (c *connection) cut(most int32) bool {
-	if !c.condemn(most) {
+	if !c.markCut(most) {
 		return false
 	}
 	go c.Close() // Close waits for the connection's own goroutine, which hears of any error.
 	return true
 }
 
-// recognise notes that a call has shown a good credential.
+// recognise notes that a call has shown a good credential: its reply is now owed, and its bytes stop counting.
 func (c *connection) recognise(who role) {
 	if c == nil || who == roleStranger {
 		return
@@ -98,7 +98,7 @@ func (c *connection) Read(p []byte) (int, error) {
 	if c.trusted.Load() || len(p) == 1 {
 		return c.Conn.Read(p)
 	}
-	if err := c.mayWait(); err != nil {
+	if err := c.beforeBlocking(); err != nil {
 		return 0, err
 	}
 	n, err := c.Conn.Read(p)
@@ -106,11 +106,11 @@ func (c *connection) Read(p []byte) (int, error) {
 		c.lastRead.Store(int64(n))
 		c.requestBytes.Add(int64(n))
 	}
-	// So many header lines are slow to parse, so others go first.
+	// Hundreds of header lines are slow to parse, so they are counted now and other connections go first.
 	if head, _, _ := bytes.Cut(p[:n], []byte("\r\n\r\n")); bytes.Count(head, []byte("\n")) > 200 {
 		c.table.requests.hold(c, c.requestBytes.Load())
 		runtime.Gosched()
-		if cut := c.mayWait(); cut != nil {
+		if cut := c.beforeBlocking(); cut != nil {
 			return 0, cut
 		}
 	}
@@ -119,14 +119,14 @@ func (c *connection) Read(p []byte) (int, error) {
 
 // Write gives each piece its own time, so a download may take as long as its client keeps reading.
 func (c *connection) Write(p []byte) (int, error) {
-	if err := firstError(c.mayWait(), c.SetWriteDeadline(time.Now().Add(writeTimeout))); err != nil {
+	if err := firstError(c.beforeBlocking(), c.SetWriteDeadline(time.Now().Add(writeTimeout))); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
 }
 
-// mayWait charges a request to the pool only before it can block, so one that arrives whole is never closed for room.
-func (c *connection) mayWait() error {
+// beforeBlocking counts the unfinished request in the memory pool. One that arrives whole is thus never closed to make room.
+func (c *connection) beforeBlocking() error {
 	c.table.requests.hold(c, c.requestBytes.Load())
 	if c.state.Load() == connectionCut {
 		return &net.OpError{Op: "read", Net: "tcp", Err: net.ErrClosed}
@@ -218,13 +218,13 @@ func (t *connectionTable) chooseVictim(newcomer *connection) *connection {
 		oldest := t.byAge.Front()
 		t.byAge.MoveToBack(oldest)
 		candidate := oldest.Value.(*connection)
-		if candidate.state.Load() == connectionCut || !candidate.served.Swap(false) && candidate.condemn(connectionOwed) {
+		if candidate.state.Load() == connectionCut || !candidate.served.Swap(false) && candidate.markCut(connectionOwed) {
 			return candidate
 		} else if candidate.state.Load() != connectionPinned {
 			secondBest = candidate
 		}
 	}
-	if secondBest.condemn(connectionOwed) {
+	if secondBest.markCut(connectionOwed) {
 		return secondBest
 	}
 	return newcomer

@@ -61,9 +61,7 @@ func writeCSV(w io.Writer, kind exportKind, rows exportRows) error {
 	if kind == perEndpointAndDay {
 		record[1], record[2] = "date", "endpoint"
 	}
-	if err := table.Write(record); err != nil {
-		return err
-	}
+	_ = table.Write(record) // The writer keeps its error for table.Error.
 	err := rows(func(row exportRow) error {
 		record[0], record[1], record[2] = defuse(string(row.user), riskyUserID), row.days.from.String(), defuse(string(row.endpoint), riskyEndpoint)
 		if kind != perEndpointAndDay {

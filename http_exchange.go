@@ -66,9 +66,6 @@ type exchange struct {
 // Header is the response's. The request's is x.request.Header.
 func (x *exchange) Header() http.Header { return x.ResponseWriter.Header() }
 
-// Unwrap is for http.ResponseController.
-func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
-
 func (x *exchange) WriteHeader(status int) {
 	x.status = status
 	x.yieldTurn()
@@ -81,7 +78,7 @@ func (x *exchange) WriteHeader(status int) {
 	x.ResponseWriter.WriteHeader(status)
 }
 
-// yieldTurn comes when the reply is ready, so that a slow reader keeps nobody waiting.
+// yieldTurn frees the request's report or batch turn once the reply is ready, so that a slow reader keeps nobody waiting.
 func (x *exchange) yieldTurn() {
 	if x.endTurn != nil {
 		x.endTurn()
@@ -96,7 +93,7 @@ func (x *exchange) send(status int, contentType string, body []byte) {
 		x.Header()["Cache-Control"] = []string{"no-store"}
 	}
 	x.body = field{}
-	// A reply that acknowledges no write may be dropped if it is not taken.
+	// A large reply that acknowledges no write is counted until it is read, and its connection may be closed to make room.
 	if len(body) > smallReplyBytes && (x.Method == http.MethodGet || status >= http.StatusBadRequest) {
 		if status >= http.StatusBadRequest {
 			x.conn.move(connectionIdle)
@@ -108,7 +105,7 @@ func (x *exchange) send(status int, contentType string, body []byte) {
 		defer unread.release(x.conn)
 	}
 	x.WriteHeader(status)
-	_, _ = x.ResponseWriter.Write(body) // A client that has gone cannot be told.
+	_, _ = x.Write(body) // A client that has gone cannot be told.
 }
 
 // sendJSON relies on the encoder writing a value in one piece, and nothing if it fails.

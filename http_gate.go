@@ -42,7 +42,7 @@ type gateRequest struct {
 	client  client
 	user    userID
 	target  *target
-	proxyID string // the proxy's own name for the request, if it may ask twice
+	proxyID string // the proxy's id of the request, by which a repeated question is known
 	invalid error  // a bad key or path, which still counts against the client's address
 }
 

@@ -32,11 +32,9 @@ func parseJSON(body []byte) (field, error) {
 	return field{raw: string(bytes.TrimSpace(body))}, nil
 }
 
-// cutValue splits valid JSON after its first value, and skips the separator.
+// cutValue takes the next name or value from inside a valid object or array. It returns "" when none is left.
 func cutValue(text string) (value, rest string) {
-	end, depth := 0, 0
-scan:
-	for ; ; end++ {
+	for end, depth := 0, 0; end < len(text); end++ {
 		switch text[end] {
 		case '"':
 			for end++; text[end] != '"'; end++ {
@@ -52,11 +50,11 @@ scan:
 			}
 		case ',', ':':
 			if depth == 0 {
-				break scan
+				return strings.TrimSpace(text[:end]), text[end+1:]
 			}
 		}
 	}
-	return strings.TrimSpace(text[:end]), text[end+1:]
+	return "", ""
 }
 
 // eachField visits the members of an object. A name may appear only once.
@@ -68,21 +66,17 @@ func (f field) eachField(visit func(field) error) error {
 		return invalid(f.name, "must be a JSON object")
 	}
 	seen := make([]string, 0, 8)
-	for rest := f.raw[1:]; rest != ""; {
-		var quotedName string
-		var member field
-		if quotedName, rest = cutValue(rest); quotedName == "" {
-			break
-		}
-		member.raw, rest = cutValue(rest)
-		var err error
-		if member.name, err = (field{"a field name", quotedName}).text(); err != nil {
+	for quotedName, rest := cutValue(f.raw[1:]); quotedName != ""; quotedName, rest = cutValue(rest) {
+		name, err := (field{"a field name", quotedName}).text()
+		if err != nil {
 			return err
 		}
-		if slices.Contains(seen, member.name) {
-			return invalid(member.name, "appears twice; send it once")
+		if slices.Contains(seen, name) {
+			return invalid(name, "appears twice; send it once")
 		}
-		seen = append(seen, member.name)
+		seen = append(seen, name)
+		member := field{name: name}
+		member.raw, rest = cutValue(rest)
 		if err := visit(member); err != nil {
 			return err
 		}
@@ -109,15 +103,11 @@ func (f field) items(most int) ([]field, error) {
 		return nil, invalid(f.name, "must be a JSON array")
 	}
 	items := make([]field, 0, min(most, strings.Count(f.raw, "{")))
-	for rest := f.raw[1:]; rest != ""; {
-		var item field
-		if item.raw, rest = cutValue(rest); item.raw == "" {
-			break
-		}
+	for item, rest := cutValue(f.raw[1:]); item != ""; item, rest = cutValue(rest) {
 		if len(items) == most {
 			return nil, invalid(f.name, fmt.Sprintf("must hold at most %d items; split it over several calls", most))
 		}
-		items = append(items, item)
+		items = append(items, field{raw: item})
 	}
 	return items, nil
 }
@@ -215,10 +205,6 @@ func (f field) userID() (userID, error) {
 	return parseUserID("")
 }
 
-func (f field) instant() (time.Time, error) {
-	return fromText(f, func(text string) (time.Time, error) { return parseInstant(f.name, text) })
-}
-
 func (f field) note() (string, error) {
 	return fromText(f, func(text string) (string, error) { return parseText(f.name, strings.TrimSpace(text), maxNoteChars) })
 }
@@ -257,7 +243,7 @@ func (f field) endpointLimits() (*endpointLimits, error) {
 	return newEndpointLimits(sizes), err
 }
 
-// orCleared parses a field, or gives the zero value for null.
+// orCleared parses a field, or gives the zero value for null, which clears the setting.
 func orCleared[T any](f field, parse func() (T, error)) (value T, err error) {
 	if f.isNull() {
 		return value, nil

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"sync/atomic"
-	"time"
 )
 
 // metrics counts requests and decisions. Every label is one of the program's constants.
@@ -58,11 +57,6 @@ func (m *metrics) addRoute(pattern string) *routeStats {
 	stats := &routeStats{pattern: pattern, latency: newDurationHistogram()}
 	m.routes = append(m.routes, stats)
 	return stats
-}
-
-func (r *routeStats) observe(status int, elapsed time.Duration) {
-	r.byStatus[status].Add(1)
-	r.latency.observe(int64(max(elapsed, 0)))
 }
 
 // An exposition is a page in the Prometheus text format.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -41,14 +42,6 @@ func (r *request) context() context.Context {
 	return context.WithoutCancel(r.Context())
 }
 
-// firstHeader returns the first line of a header, given by its canonical name.
-func (r *request) firstHeader(name string) string {
-	if lines := r.Header[name]; len(lines) > 0 {
-		return lines[0]
-	}
-	return ""
-}
-
 func (r *request) userFromPath() (_ userID, err error) {
 	r.user, err = parseUserID(r.PathValue("id"))
 	return r.user, err
@@ -62,21 +55,16 @@ func (r *request) parseQuery(known []string) (err error) {
 		return &fault{code: codeInvalidValue, detail: "the query string cannot be read: " + err.Error()}
 	}
 	for name, values := range r.query {
-		if !slices.Contains(known, name) {
-			return field{name: name}.unknown(describeParameters(known))
-		}
-		if len(values) > 1 {
+		switch {
+		case len(known) == 0:
+			return field{name: name}.unknown("no query parameters")
+		case !slices.Contains(known, name):
+			return field{name: name}.unknown("the query parameters " + strings.Join(known, ", "))
+		case len(values) > 1:
 			return invalid(name, "appears twice; send it once")
 		}
 	}
 	return nil
-}
-
-func describeParameters(known []string) string {
-	if len(known) == 0 {
-		return "no query parameters"
-	}
-	return "the query parameters " + strings.Join(known, ", ")
 }
 
 // An adminRequest is a change that the admin asks for, and who is asking.
@@ -109,20 +97,11 @@ func parsePage[Cursor any](r *request, parseCursor func(string) (Cursor, error))
 			return in, invalid("cursor", "must be the next_cursor of the page before")
 		}
 	}
-	in.size, err = parsePageSize(r)
-	return in, err
-}
-
-func parsePageSize(r *request) (int, error) {
-	text := r.query.Get("limit")
-	if text == "" {
-		return defaultPageSize, nil
+	in.size, err = strconv.Atoi(cmp.Or(r.query.Get("limit"), strconv.Itoa(defaultPageSize)))
+	if err != nil || in.size < 1 || in.size > maxPageSize {
+		return in, invalid("limit", fmt.Sprintf("must be an integer from 1 to %d", maxPageSize))
 	}
-	size, err := strconv.Atoi(text)
-	if err != nil || size < 1 || size > maxPageSize {
-		return 0, invalid("limit", fmt.Sprintf("must be an integer from 1 to %d", maxPageSize))
-	}
-	return size, nil
+	return in, nil
 }
 
 // A page collects one part of a long list. It ends early once its items are large.
@@ -142,11 +121,8 @@ func (p *page[Item]) add(item Item, cursor string) error {
 		return errEnough
 	}
 	p.items, p.lastCursor = append(p.items, item), cursor
-	return newJSONEncoder(p).Encode(item)
-}
-
-// Write measures an item.
-func (p *page[Item]) Write(encoded []byte) (int, error) {
-	p.bytes += len(encoded)
-	return len(encoded), nil
+	return newJSONEncoder(writerFunc(func(encoded []byte) (int, error) {
+		p.bytes += len(encoded)
+		return len(encoded), nil
+	})).Encode(item)
 }

@@ -37,8 +37,8 @@ func (s *server) routes() []route {
 
 		{"GET /me", keyHolderOnly, "", noBody, noTurn, status},
 		{"GET /quotas/{id}", readerOrTrusted, "", noBody, noTurn, status},
-		{"GET /usage/{id}/breakdown", readerOnly, "date from to", noBody, reportTurn, typed(parseBreakdown, s.breakdown)},
-		{"GET /usage/{id}/events", readerOnly, "date cursor limit", noBody, reportTurn, typed(parseEventList, s.listEvents)},
+		{"GET /usage/{id}/breakdown", readerOnly, "date from to", noBody, reportTurn, typed(parseReport, s.breakdown)},
+		{"GET /usage/{id}/events", readerOnly, "date cursor limit", noBody, reportTurn, typed(parseReport, s.listEvents)},
 
 		{"POST /quotas", adminOnly, "", maxBodyBytes, noTurn, typed(byAdmin(parseQuota), s.setQuota)},
 		{"GET /quotas", adminOnly, "cursor limit", noBody, noTurn, typed(parseQuotaList, s.listQuotas)},
@@ -54,7 +54,7 @@ func (s *server) routes() []route {
 		{"POST /usage/close", adminOnly, "", maxBodyBytes, noTurn, typed(byAdmin(parseClose), s.closeDays)},
 		{"POST /usage/reopen", adminOnly, "", noBody, noTurn, typed(byAdmin(parseNothing), s.reopenDays)},
 		{"GET /usage/export", adminOnly, "from to period group format", noBody, noTurn, typed(parseExport, s.export)},
-		{"GET /usage/overview", adminOnly, "from to limit", noBody, noTurn, typed(parseOverview, s.overview)},
+		{"GET /usage/overview", adminOnly, "from to limit", noBody, noTurn, typed(parseReport, s.overview)},
 		{"GET /audit", adminOnly, "cursor limit", noBody, noTurn, typed(parseAuditList, s.listAudit)},
 		{"GET /backup", adminOnly, "", noBody, noTurn, typed(parseNothing, s.backup)},
 

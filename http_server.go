@@ -69,7 +69,7 @@ func newServer(options serverOptions, m *meter, clock func() time.Time, log *slo
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{ResponseWriter: w, server: s, stats: s.metrics.unrouted, status: http.StatusOK}
 	x.Request, x.conn, x.began = r, connectionOf(r), s.clock()
-	offered := x.firstHeader("X-Request-Id")
+	offered := r.Header.Get("X-Request-Id")
 	if x.isGate() {
 		offered = "" // It comes from the API's client, who must not choose what is logged.
 	}
@@ -148,14 +148,14 @@ func (s *server) serveRoute(x *exchange, r *route, parameters []string) (err err
 
 // takeBody reads and parses the body. A batch waits for its turn in between, so a slow sender takes none.
 func (s *server) takeBody(x *exchange, r *route, budget *bodyBudget) error {
-	raw, err := readBody(x.Request, r.maxBody, budget)
+	sent, packed, err := readBody(x.Request, r.maxBody, budget)
 	if err != nil {
 		return err
 	}
 	if x.bodyRead = true; r.turn == batchTurn {
 		x.endTurn = s.batches.takeBriefTurn(batchTurnTime)
 	}
-	text, err := raw.unpack(r.maxBody, budget)
+	text, err := unpackBody(sent, packed, r.maxBody, budget)
 	if err == nil {
 		x.body, err = parseJSON(text)
 	}

@@ -9,15 +9,15 @@ import (
 	"time"
 )
 
-// A user's share, however many keys they hold.
+// What one user may take with API keys, however many of them they hold.
 const (
-	maxHolderCalls   = 32 // at once, until the reply has been taken
-	maxHolderReports = 8  // of those calls
-	reportRest       = 4  // A report's time is owed back this many times over, at least.
-	maxReportDebt    = 10 * time.Second
+	maxHolderCalls   = 32               // at once, until the reply has been taken
+	maxHolderReports = 8                // of those calls
+	reportRest       = 4                // A report adds at least this many times its duration to its user's debt.
+	maxReportDebt    = 10 * time.Second // Past it, the user's reports are refused. A debt shrinks as time passes.
 )
 
-// The bounds on the work that takes turns.
+// Reports and batches wait for a turn, so that only a few run at once.
 const (
 	holderTurns   = 2 // reports of all key holders at once
 	operatorTurns = 4 // reports of the machine, the admin and trusted callers at once
@@ -40,7 +40,7 @@ var (
 // A shareTable divides calls and report time among key holders. The next turn
 // goes to the user who has had the least of late, so a light user skips the queue.
 type shareTable struct {
-	closed chan struct{} // Once it is, no report waits.
+	closed chan struct{} // A stop closes it, which refuses the reports that wait.
 
 	mu      sync.Mutex
 	users   map[userID]*share // those with a call under way or a debt, and some to be swept
@@ -52,7 +52,7 @@ type shareTable struct {
 type share struct {
 	calls, reports int
 	running        bool
-	paidAt         time.Time // when the time of past reports is paid off
+	paidAt         time.Time // when the debt for past reports runs out
 }
 
 type turn struct {
@@ -72,7 +72,11 @@ func (t *shareTable) enter(user userID, isReport bool) (*share, error) {
 	defer t.mu.Unlock()
 	s := t.users[user]
 	if s == nil {
-		t.sweep()
+		if len(t.users) >= t.sweepAt { // This keeps the table within about twice the users who have a call or a debt.
+			now := time.Now()
+			maps.DeleteFunc(t.users, func(_ userID, idle *share) bool { return idle.calls == 0 && idle.paidAt.Before(now) })
+			t.sweepAt = 2*len(t.users) + 1024
+		}
 		s = new(share)
 		t.users[user] = s
 	}
@@ -101,15 +105,6 @@ func (t *shareTable) leave(s *share, isReport bool) {
 	}
 }
 
-// sweep keeps the table within about twice the users who have a call or a debt.
-func (t *shareTable) sweep() {
-	if len(t.users) >= t.sweepAt {
-		now := time.Now()
-		maps.DeleteFunc(t.users, func(_ userID, s *share) bool { return s.calls == 0 && s.paidAt.Before(now) })
-		t.sweepAt = 2*len(t.users) + 1024
-	}
-}
-
 // takeTurn waits until the user's report may run.
 func (t *shareTable) takeTurn(ctx context.Context, s *share) (end func(), err error) {
 	mine := &turn{share: s, granted: make(chan struct{})}
@@ -126,22 +121,14 @@ func (t *shareTable) takeTurn(ctx context.Context, s *share) (end func(), err er
 	case <-time.After(maxTurnWait):
 		err = errNoTurn
 	}
-	if err != nil && t.withdraw(mine) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if i := slices.Index(t.waiting, mine); i >= 0 { // A turn that was granted meanwhile is taken after all.
+		t.waiting = slices.Delete(t.waiting, i, i+1)
 		return nil, err
 	}
 	began := time.Now()
 	return func() { t.endTurn(s, began) }, nil
-}
-
-// withdraw fails if the turn has been granted meanwhile.
-func (t *shareTable) withdraw(mine *turn) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	i := slices.Index(t.waiting, mine)
-	if i >= 0 {
-		t.waiting = slices.Delete(t.waiting, i, i+1)
-	}
-	return i >= 0
 }
 
 func (t *shareTable) endTurn(s *share, began time.Time) {
@@ -150,7 +137,7 @@ func (t *shareTable) endTurn(s *share, began time.Time) {
 	if s.paidAt.Before(began) {
 		s.paidAt = began
 	}
-	// The more that wait, the dearer the time, so that a debt outlasts one round of the queue.
+	// A longer queue adds more debt, so that the debt outlasts one round of the queue.
 	s.paidAt = s.paidAt.Add(time.Since(began) * time.Duration(reportRest+len(t.waiting)/maxHolderReports))
 	s.running = false
 	t.running--

@@ -192,7 +192,7 @@ func parseUsageField(member field, u *usage) (err error) {
 	case "idempotency_key":
 		u.key, err = fromText(member, parseIdempotencyKey)
 	case "occurred_at":
-		u.occurredAt, err = member.instant()
+		u.occurredAt, err = fromText(member, func(text string) (time.Time, error) { return parseInstant(member.name, text) })
 	case "ttl_seconds":
 		var seconds int64
 		seconds, err = member.integer(1, maxHoldSeconds)

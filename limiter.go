@@ -26,7 +26,7 @@ type limiterShard[K comparable] struct {
 	byState [windowStates]windowHeap[K]
 }
 
-// A windowState orders eviction: the more a key would gain from it, the later it goes.
+// A windowState orders eviction. Dropping a window resets its count, so those of blocked keys go last.
 type windowState uint8
 
 const (
@@ -146,8 +146,7 @@ func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *window
 }
 
 func (s *limiterShard[K]) dropSoonest(state int) *window[K] {
-	w := s.byState[state][0]
-	heap.Pop(&s.byState[state])
+	w := heap.Pop(&s.byState[state]).(*window[K])
 	delete(s.windows, w.key)
 	return w
 }

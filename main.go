@@ -82,7 +82,7 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	apiService := startService(a.server, a.connections, api, a.log)
 	internalService, internalAddr := new(service), "off"
 	if internal != nil {
-		internalService = startService(withoutBodies(a.internalHandler()), newConnectionTable(maxInternalConnections), internal, a.log)
+		internalService = startService(a.internalHandler(), newConnectionTable(maxInternalConnections), internal, a.log)
 		internalAddr = internal.Addr().String()
 	}
 	a.log.Info("serving", "listen_addr", api.Addr().String(), "tls", a.config.tlsCert != "", "internal_addr", internalAddr,

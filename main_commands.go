@@ -64,10 +64,10 @@ func run(ctx context.Context, args []string, env environment, stdout, stderr io.
 	}
 	in.config, in.args = cfg, words[1:]
 	for _, c := range commands() {
-		switch {
-		case c.name != words[0]:
+		if c.name != words[0] {
 			continue
-		case len(in.args) < c.least || len(in.args) > c.most || len(in.exportQuery) > 0 && c.name != "export":
+		}
+		if len(in.args) < c.least || len(in.args) > c.most || len(in.exportQuery) > 0 && c.name != "export" {
 			return fmt.Errorf("usage: meterd %s; meterd -h says more", strings.TrimSpace(c.name+" "+c.arguments))
 		}
 		if err = c.run(ctx, in); err != nil && ctx.Err() != nil && c.name != "serve" {

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
@@ -134,9 +135,7 @@ func get(ctx context.Context, secure *tls.Config, listenAddr, path string, heade
 	if err != nil {
 		return nil, err
 	}
-	if header != nil {
-		request.Header = header
-	}
+	maps.Copy(request.Header, header)
 	// A bare transport uses no proxy and follows no redirect, so the key goes nowhere else.
 	transport := &http.Transport{TLSClientConfig: secure, DisableKeepAlives: true}
 	response, err := transport.RoundTrip(request)

@@ -34,10 +34,8 @@ type config struct {
 // A setting is an environment variable and, unless it is a secret, a flag.
 type setting struct {
 	name, fallback, help string
-	set                  setter
+	set                  func(text string) error
 }
-
-type setter func(text string) error
 
 func (c *config) settings() []setting {
 	return []setting{
@@ -75,7 +73,7 @@ func (c *config) secrets() []setting {
 	}
 }
 
-func into[T any](target *T, parse func(string) (T, error)) setter {
+func into[T any](target *T, parse func(string) (T, error)) func(string) error {
 	return func(text string) (err error) {
 		*target, err = parse(strings.TrimSpace(text))
 		return err

@@ -31,10 +31,7 @@ func writeFileAtomically(path string, fill func(*os.File) error) error {
 }
 
 func renameDurably(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncParent(vfs.Default, to)
+	return firstError(os.Rename(from, to), syncParent(vfs.Default, to))
 }
 
 // makePrivateDir makes a directory and its parents with mode 0700, so that power loss cannot undo it.
@@ -42,14 +39,8 @@ func makePrivateDir(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	parent := filepath.Dir(filepath.Clean(path))
-	if err := makePrivateDir(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(path, 0o700); err != nil {
-		return err
-	}
-	return syncParent(vfs.Default, filepath.Clean(path))
+	clean := filepath.Clean(path)
+	return firstError(makePrivateDir(filepath.Dir(clean)), os.Mkdir(path, 0o700), syncParent(vfs.Default, clean))
 }
 
 // claimDataDir makes DATA_DIR if need be, and reports whether it is empty.

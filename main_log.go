@@ -33,7 +33,7 @@ func (w *logWriter) Write(line []byte) (int, error) {
 		return len(line), nil
 	}
 	if len(w.pending) == 0 {
-		w.wake <- struct{}{} // has room: run took the last one before it emptied pending
+		w.wake <- struct{}{} // This cannot block: run took the last signal before it emptied pending.
 	}
 	w.pending = append(w.pending, line...)
 	return len(line), nil

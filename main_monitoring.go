@@ -10,41 +10,27 @@ import (
 func (a *app) internalHandler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /metrics", a.serveMetrics)
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.whyUnhealthy()) })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) { sendHealth(w, a.whyNotReady()) })
+	mux.HandleFunc("GET /healthz", a.serveHealth)
+	mux.HandleFunc("GET /readyz", a.serveHealth)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		skipBody(w, r)
 		w.Header().Set("X-Request-Id", requestID(r.Header.Get("X-Request-Id"), time.Now()))
 		mux.ServeHTTP(w, r)
 	})
 }
 
-// whyUnhealthy says why the process needs a restart, if it does.
-func (a *app) whyUnhealthy() string {
-	select {
-	case <-a.store.stopped:
-		return "the store has stopped"
+// serveHealth fails /healthz when meterd needs a restart, and /readyz whenever it cannot take usage.
+func (a *app) serveHealth(w http.ResponseWriter, r *http.Request) {
+	switch asksReady := r.URL.Path == "/readyz"; {
+	case asksReady && a.stopping.Load():
+		http.Error(w, "shutting down", http.StatusServiceUnavailable)
+	case asksReady && a.store.needRoom(roomForUsage) != nil:
+		http.Error(w, "free disk space is below MIN_FREE_MB", http.StatusServiceUnavailable)
+	case a.store.failed() != nil:
+		http.Error(w, "the store has stopped", http.StatusServiceUnavailable)
 	default:
-		return ""
+		_, _ = fmt.Fprintln(w, "ok")
 	}
-}
-
-// whyNotReady says why usage cannot be taken now, if it cannot.
-func (a *app) whyNotReady() string {
-	switch {
-	case a.stopping.Load():
-		return "shutting down"
-	case a.store.needRoom(roomForUsage) != nil:
-		return "free disk space is below MIN_FREE_MB"
-	}
-	return a.whyUnhealthy()
-}
-
-func sendHealth(w http.ResponseWriter, trouble string) {
-	if trouble != "" {
-		http.Error(w, trouble, http.StatusServiceUnavailable)
-		return
-	}
-	_, _ = fmt.Fprintln(w, "ok")
 }
 
 func (a *app) serveMetrics(w http.ResponseWriter, _ *http.Request) {

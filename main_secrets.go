@@ -52,10 +52,8 @@ func parseKeys(text string) (keys []string, err error) {
 }
 
 func (c *config) checkRoles() error {
-	for _, secret := range c.adminSecrets {
-		if slices.Contains(c.machineSecrets, secret) {
-			return errors.New("ADMIN_KEY and MACHINE_KEY: they share a key; give each role its own")
-		}
+	if slices.ContainsFunc(c.adminSecrets, func(secret string) bool { return slices.Contains(c.machineSecrets, secret) }) {
+		return errors.New("ADMIN_KEY and MACHINE_KEY: they share a key; give each role its own")
 	}
 	return nil
 }
@@ -87,12 +85,9 @@ func storedKeys(path string, log *slog.Logger) ([]string, error) {
 
 func readKeys(path string) ([]string, error) {
 	text, err := readSecretFile(path)
-	if err != nil {
-		return nil, err
+	keys, parseErr := parseKeys(strings.TrimSpace(text))
+	if err == nil && parseErr != nil {
+		err = fmt.Errorf("%s: %w", path, parseErr)
 	}
-	keys, err := parseKeys(strings.TrimSpace(text))
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return keys, nil
+	return keys, err
 }

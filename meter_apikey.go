@@ -13,7 +13,7 @@ import (
 // apiKeyPrefix lets people and secret scanners recognise a key.
 const apiKeyPrefix = "mtr_"
 
-// A keyHash stands for a secret. API keys have 130 random bits, so a fast hash is enough.
+// A keyHash is stored and compared in place of a secret. API keys have 130 random bits, so a fast hash is enough.
 type keyHash [sha256.Size]byte
 
 func hashKey(secret string) keyHash {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A reason names what refuses a call: a limit, or one of the last two.
+// A reason names what refuses a call: a limit, a suspension, or too many open holds.
 type reason string
 
 const (
@@ -111,7 +111,7 @@ type verdict struct {
 	wait      time.Duration
 }
 
-// decide is the one decision. A call passes only if every limit has room. If several
+// decide is where every limit is decided. A call passes only if every limit has room. If several
 // lack it, the one with the longest wait is the reason.
 func (d *draft) decide(name endpoint, quantity int64) decision {
 	gauges, v := d.measure(d.today, d.terms.Endpoints.matching(name)), verdict{allowed: true}

@@ -215,12 +215,10 @@ func (p *pattern) specificity(segment int) int {
 		return -1
 	case segment >= len(p.segments):
 		return 0
+	case p.segments[segment].wild:
+		return 1 + len(p.segments[segment].prefix) + len(p.segments[segment].suffix)
 	}
-	s := p.segments[segment]
-	if s.wild {
-		return 1 + len(s.prefix) + len(s.suffix)
-	}
-	return maxEndpointBytes + len(s.prefix)
+	return maxEndpointBytes + len(p.segments[segment].prefix)
 }
 
 func (p *pattern) matches(method string, path []string) bool {

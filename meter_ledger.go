@@ -43,7 +43,7 @@ type ledger interface {
 	// retryAlert counts a failed attempt and sets the next one's time. The zero time removes the alert.
 	retryAlert(ctx context.Context, a *alert, due time.Time) error
 
-	// expire removes what has had its time. It leaves the counters, so no total changes.
+	// expire removes old events, receipts and holds. It leaves the counters, so no total changes.
 	expire(ctx context.Context, e expiry) error
 }
 
@@ -153,9 +153,9 @@ type history interface {
 	counters(days span, visit func(counter) error) error
 }
 
-// An expiry says what has had its time.
+// An expiry says which records are old enough to remove.
 type expiry struct {
-	now          time.Time // Receipts and holds go 35 days before it.
+	now          time.Time // Receipts and holds that ended 35 days before it are removed.
 	today        day       // the day of now
 	eventsBefore day       // 0 keeps every event
 	tomorrow     day       // No event of this day or a later one can have been removed.

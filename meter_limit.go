@@ -153,13 +153,9 @@ func (e *endpointLimits) all() []limit {
 	return e.sorted
 }
 
-func (e *endpointLimits) search(name endpoint) (index int, found bool) {
-	return slices.BinarySearchFunc(e.all(), name, func(l limit, name endpoint) int { return compareFold(l.endpoint, name) })
-}
-
 // matching returns the one limit that applies to an endpoint, or none.
 func (e *endpointLimits) matching(name endpoint) []limit {
-	if i, found := e.search(name); found {
+	if i, found := slices.BinarySearchFunc(e.all(), name, func(l limit, name endpoint) int { return compareFold(l.endpoint, name) }); found {
 		return e.sorted[i : i+1]
 	}
 	return nil

@@ -38,9 +38,9 @@ type fullestLimit struct {
 }
 
 // overview lists at most so many users of each kind.
-func (m *meter) overview(ctx context.Context, asked daysOrToday, most int) (o overview, err error) {
+func (m *meter) overview(ctx context.Context, asked *span, most int) (o overview, err error) {
 	err = m.read(ctx, func(c conditions, v view) error {
-		days := asked.resolve(c.today)
+		days := daysOrToday(asked, c.today)
 		o = overview{Today: date(c.today), Timezone: c.timezone, From: date(days.from), To: date(days.to), Top: []userTotal{}, NearLimit: []fullestLimit{}}
 		return v.eachUser(func(h history) error { return o.addUser(&c, h, days, most) })
 	})
@@ -111,9 +111,6 @@ func (o *overview) addFullest(fullest fullestLimit, gauges []gauge, most int) {
 
 // keepBest adds an item to a sorted list that holds at most so many.
 func keepBest[T userTotal | fullestLimit](best []T, item T, most int, compare func(a, b T) int) []T {
-	if len(best) == most && compare(item, best[most-1]) >= 0 {
-		return best
-	}
 	place, _ := slices.BinarySearchFunc(best, item, func(a, b T) int { return cmp.Or(compare(a, b), -1) })
 	best = slices.Insert(best, place, item)
 	return best[:min(len(best), most)]

@@ -9,15 +9,8 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
-// daysOrToday are the days that a report was asked for, or nil for the ledger's today.
-type daysOrToday struct{ *span }
-
-func (d daysOrToday) resolve(today day) span {
-	if d.span == nil {
-		return span{today, today}
-	}
-	return *d.span
-}
+// daysOrToday returns the days that a report was asked for, or today if it was asked for none.
+func daysOrToday(asked *span, today day) span { return *cmp.Or(asked, &span{today, today}) }
 
 type endpointTotal struct {
 	Endpoint endpoint `json:"endpoint"`
@@ -37,14 +30,14 @@ type breakdown struct {
 	byDay      []dayTotal      // of the days with usage
 }
 
-// A breakdown that finds more endpoints than this may take much memory, so such ones take turns.
+// Breakdowns that find more endpoints than this may take much memory, so they run one at a time.
 const wideBreakdown = 4 * maxDayEndpoints
 
-func (m *meter) breakdown(ctx context.Context, user userID, asked daysOrToday) (b breakdown, err error) {
+func (m *meter) breakdown(ctx context.Context, user userID, asked *span) (b breakdown, err error) {
 	places, endTurn := map[endpoint]int{}, func() {}
 	defer func() { endTurn() }()
 	err = m.read(ctx, func(c conditions, v view) error {
-		b = breakdown{days: asked.resolve(c.today), byEndpoint: []endpointTotal{}, byDay: []dayTotal{}}
+		b = breakdown{days: daysOrToday(asked, c.today), byEndpoint: []endpointTotal{}, byDay: []dayTotal{}}
 		return v.user(user, func(h history) error {
 			err := h.counters(b.days, func(counted counter) (err error) {
 				if isNew := b.add(counted, places); isNew && len(places) == wideBreakdown+1 {
@@ -109,13 +102,13 @@ func (b *breakdown) foldSmallest(listed *endpointLimits) {
 }
 
 // listEvents visits one day's events, newest first. With a cursor and no day, paging goes on across midnight.
-func (m *meter) listEvents(ctx context.Context, user userID, asked daysOrToday, cursor ulid.ULID, visit func(*event) error) error {
+func (m *meter) listEvents(ctx context.Context, user userID, asked *span, cursor ulid.ULID, visit func(*event) error) error {
 	return m.read(ctx, func(c conditions, v view) error {
 		today := c.today
 		if !cursor.IsZero() {
 			today, _ = locateEvent(cursor)
 		}
-		return v.events(user, asked.resolve(today).from, cursor, visit)
+		return v.events(user, daysOrToday(asked, today).from, cursor, visit)
 	})
 }
 
@@ -152,12 +145,11 @@ func exportUser(h history, kind exportKind, days span, visit func(exportRow) err
 		return exportSum(h, days, visit)
 	case perBillingCycle:
 		q, err := h.quota()
-		if err != nil {
-			return err
-		}
-		for d := q.Billing.cycle(days.from-1).to + 1; d <= days.to && err == nil; {
+		for d := days.from; d <= days.to && err == nil; {
 			cycle := q.Billing.cycle(d)
-			d, err = cycle.to+1, exportSum(h, cycle, visit)
+			if d = cycle.to + 1; cycle.from >= days.from {
+				err = exportSum(h, cycle, visit)
+			}
 		}
 		return err
 	default:

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// applyRetention removes what has had its time, by the earlier of the wall clock and the steady one.
+// applyRetention removes old records, judged by the earlier of the wall clock and the steady one.
 // It also fails while days are closed ahead of the clock, so that the log says so.
 func (m *meter) applyRetention(ctx context.Context) error {
 	var e expiry
@@ -45,8 +45,8 @@ type steadyClock struct {
 
 type steadyState struct {
 	Now       time.Time     `json:"now"`
-	Candidate time.Time     `json:"candidate"`
-	Trial     time.Duration `json:"trial"` // how long Candidate has stood
+	Candidate time.Time     `json:"candidate"` // a reading of the wall clock, moved on by the uptime since
+	Trial     time.Duration `json:"trial"`     // how long the wall clock has agreed with Candidate
 }
 
 // newSteadyClock takes the stored state, which is zero in a new ledger.

@@ -116,20 +116,14 @@ func (m *meter) recordBatch(ctx context.Context, items []batchItem, unparsed []i
 				duplicates++
 			}
 		}
-		return batchFault(faults)
+		if len(faults) == 0 {
+			return nil
+		}
+		slices.SortFunc(faults, func(a, b itemFault) int { return a.index - b.index })
+		const detail = "nothing was stored; correct the events listed in errors and send the whole batch again"
+		return &fault{code: codeInvalidBatch, field: "events", items: faults, detail: detail}
 	})
 	return duplicates, err
-}
-
-func batchFault(faults []itemFault) error {
-	if len(faults) == 0 {
-		return nil
-	}
-	slices.SortFunc(faults, func(a, b itemFault) int { return a.index - b.index })
-	return &fault{
-		code: codeInvalidBatch, field: "events", items: faults,
-		detail: "nothing was stored; correct the events listed in errors and send the whole batch again",
-	}
 }
 
 var errKeyReused = &fault{

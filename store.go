@@ -117,7 +117,7 @@ func (s *store) openForWriting() error {
 	return nil
 }
 
-// orFailure runs a call into pebble that never returns if the store fails.
+// orFailure runs a call into pebble, and gives up on it if the store fails, since the call would then hang.
 func (s *store) orFailure(call func() error) error {
 	returned := make(chan error, 1)
 	go func() { returned <- call() }()
@@ -181,7 +181,7 @@ func (s *store) commit(w *writes) error {
 	return s.await(s.submit(w))
 }
 
-// stop commits what is queued and marks it. It returns the failure that came first, if any.
+// stop commits what is queued and writes the mark. It returns the failure that came first, if any.
 func (s *store) stop() error {
 	if s.readOnly {
 		return nil
@@ -201,7 +201,7 @@ func (s *store) close() error {
 
 // readDurable calls use once all that a snapshot shows is on disk, and closes the snapshot.
 func (s *store) readDurable(frozen *pebble.Snapshot, use func(reader) error) (err error) {
-	defer func() { err = firstError(err, frozen.Close()) }() // A cut-off download leaves by a panic.
+	defer func() { err = firstError(err, frozen.Close()) }() // It is deferred because a cut-off download panics.
 	// pebble shows a write before it is synced, so wait out those on their way.
 	if err := s.await(s.lastQueued()); err != nil {
 		return err
@@ -224,7 +224,7 @@ func (l pebbleLogger) Fatalf(format string, args ...any) {
 }
 
 // backgroundError hears of a failed flush or compaction, which pebble tries
-// again without end. Opening waits for one, so there it must be the last word.
+// again without end. Opening waits for a flush, so during it the error must fail the store.
 func (s *store) backgroundError(err error) {
 	if pebble.IsCorruptionError(err) {
 		s.metDamage(err)

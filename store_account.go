@@ -108,7 +108,10 @@ func (a *lockedAccount) alerted(mark alertMark) bool {
 	if slices.Contains(a.marks, mark) {
 		return true
 	}
-	raised, err := a.t.latest.alerted(a.user, mark)
+	value, found, err := a.t.latest.get(alertedKey(a.user, mark))
+	size := decoder{data: value}
+	// A mark of the first release does not say what the limit was.
+	raised := found && (len(value) == 0 || limitSize(size.int()) == mark.size)
 	if a.t.fail(err); raised {
 		a.marks = append(a.marks, mark)
 	}
@@ -116,9 +119,14 @@ func (a *lockedAccount) alerted(mark alertMark) bool {
 }
 
 func (a *lockedAccount) receipt(key idempotencyKey) *receipt {
-	r, err := a.t.latest.receipt(a.user, key)
+	value, found, err := a.t.latest.get(receiptKey(a.user, key))
+	if a.t.fail(err); !found {
+		return nil
+	}
+	r, err := decodeReceipt(value)
 	a.t.fail(err)
-	return r
+	r.key = key
+	return &r
 }
 
 func (a *lockedAccount) hold(id ulid.ULID) *hold {
@@ -162,7 +170,7 @@ func (a *lockedAccount) newEventID(d day) ulid.ULID {
 	return eventID(at, d, a.user)
 }
 
-// prepare does the part of applying changes that can fail, and changes nothing that the rules see.
+// prepare does the reads that apply needs, so that apply cannot fail. It changes nothing that the rules see.
 func (a *lockedAccount) prepare(c *changes) {
 	for i := range c.events {
 		a.day(c.events[i].day)
@@ -252,7 +260,7 @@ func (a *lockedAccount) applyHold(old *hold, h hold) {
 	}
 	a.t.writes.putHold(&h)
 	if h.state == holdOpen {
-		// The rule's texts point into its whole request.
+		// These strings are replaced because they point into the whole request, which the cache would keep alive.
 		h.user, h.endpoint = a.user, endpoint(strings.Clone(string(h.endpoint)))
 		a.holds = slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h)
 	}

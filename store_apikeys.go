@@ -21,7 +21,7 @@ func (l *embeddedLedger) keyOwner(ctx context.Context, hash keyHash) (keyOwner, 
 	if cached {
 		return owner, nil
 	}
-	k, err := l.store.apiKeyByHash(hash)
+	k, err := l.store.apiKeyByHash(hash[:])
 	if err = firstError(ctx.Err(), err); k == nil || err != nil {
 		return owner, hideDamage(err)
 	}
@@ -47,7 +47,7 @@ func (c *keyOwnerCache) add(hash keyHash, owner keyOwner, revocations uint64) {
 	c.owners[hash] = owner
 }
 
-// forget follows a revocation once that is on disk.
+// forget drops a key from the cache once its revocation is on disk.
 func (c *keyOwnerCache) forget(hash keyHash) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

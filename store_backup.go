@@ -28,12 +28,9 @@ func (v snapshot) writeBackup(w io.Writer) error {
 	if _, err := io.WriteString(hashed, backupMagic); err != nil {
 		return err
 	}
-	compressor, err := flate.NewWriter(hashed, flate.BestSpeed)
-	if err != nil {
-		return err
-	}
+	compressor, _ := flate.NewWriter(hashed, flate.BestSpeed) // It fails only for an unknown level.
 	var record []byte
-	err = v.scan(key{0}, key{0xff}, func(k key, value []byte) error {
+	err := v.scan(key{0}, key{0xff}, func(k key, value []byte) error {
 		record = append(binary.AppendUvarint(record[:0], uint64(len(k))), k...)
 		record = append(binary.AppendUvarint(record, uint64(len(value))), value...)
 		_, err := compressor.Write(record)
@@ -60,11 +57,9 @@ func checkBackup(file io.ReaderAt, size int64) (*io.SectionReader, error) {
 		return nil, errDamagedBackup
 	}
 	digest := sha256.New()
-	if _, err := io.Copy(digest, io.NewSectionReader(file, 0, end)); err != nil {
-		return nil, err
-	}
-	if _, err := io.ReadFull(io.NewSectionReader(file, end, sha256.Size), stated); err != nil {
-		return nil, err
+	_, copyErr := io.Copy(digest, io.NewSectionReader(file, 0, end))
+	if _, err := io.ReadFull(io.NewSectionReader(file, end, sha256.Size), stated); copyErr != nil || err != nil {
+		return nil, firstError(copyErr, err)
 	}
 	if !bytes.Equal(stated, digest.Sum(nil)) {
 		return nil, errDamagedBackup
@@ -79,24 +74,20 @@ func (s *store) loadBackup(compressed io.Reader) error {
 	defer batch.Close()
 	var k, value []byte
 	for {
-		var err error
-		if k, err = readCounted(records, k); err == io.EOF { //nolint:errorlint // the bare EOF is the clean end
+		var keyErr, err error
+		if k, keyErr = readCounted(records, k); keyErr == io.EOF { //nolint:errorlint // the bare EOF is the clean end
 			break
-		} else if err == nil {
-			value, err = readCounted(records, value)
 		}
-		if err == nil && len(k) == 0 {
-			err = errDamagedRecord
+		value, err = readCounted(records, value)
+		if err = firstError(keyErr, err); err != nil || len(k) == 0 {
+			return fmt.Errorf("its records cannot be read: %w", firstError(err, errDamagedRecord))
 		}
-		if err != nil {
-			return fmt.Errorf("its records cannot be read: %w", err)
-		}
-		if err = batch.Set(k, value, nil); err == nil && batch.Len() > 256<<10 {
-			err = batch.Commit(pebble.NoSync)
+		_ = batch.Set(k, value, nil) // Only an indexed batch can fail.
+		if batch.Len() > 256<<10 {
+			if err := batch.Commit(pebble.NoSync); err != nil {
+				return err
+			}
 			batch.Reset()
-		}
-		if err != nil {
-			return err
 		}
 	}
 	return firstError(batch.Commit(pebble.NoSync), s.anchor())

@@ -21,20 +21,13 @@ func (e encoder) id(id ulid.ULID) encoder  { return append(e, id[:]...) }
 // A decoder reads back keys and values. After a short read it returns zeros
 // and err reports the damage, so callers check once at the end.
 type decoder struct {
-	data    []byte
-	damaged bool
-}
-
-func (d *decoder) err() error {
-	if d.damaged {
-		return errDamagedRecord
-	}
-	return nil
+	data []byte
+	err  error
 }
 
 func (d *decoder) take(size int64) []byte {
 	if size < 0 || size > int64(len(d.data)) {
-		d.data, d.damaged = nil, true
+		d.data, d.err = nil, errDamagedRecord
 		return nil
 	}
 	taken := d.data[:size]
@@ -44,10 +37,7 @@ func (d *decoder) take(size int64) []byte {
 
 func (d *decoder) int() int64 {
 	n, size := binary.Varint(d.data)
-	if size <= 0 {
-		size = -1
-	}
-	d.take(int64(size))
+	d.take(int64(cmp.Or(size, -1))) // A size of 0 means that the data ended early.
 	return n
 }
 
@@ -84,7 +74,7 @@ func decodeCounter(dayAndEndpoint, value []byte) (c storedCounter, err error) {
 	k, v := decoder{data: dayAndEndpoint}, decoder{data: value}
 	c.day = k.keyDay()
 	c.endpoint, c.total, c.newest = endpoint(k.data), total{v.int(), v.int()}, position(v.int())
-	return c, firstError(k.err(), v.err())
+	return c, firstError(k.err, v.err)
 }
 
 // Events are stored in order of arrival, each linked to the previous one of its user and day.
@@ -123,7 +113,7 @@ func decodeEvent(stored key, value []byte) (ev storedEvent, err error) {
 	ev.occurredAt = at.time().Add(time.Duration(v.int()))
 	ev.endpoint = endpoint(v.text())
 	ev.countedAs = cmp.Or(endpoint(v.text()), ev.endpoint)
-	return ev, firstError(k.err(), v.err())
+	return ev, firstError(k.err, v.err)
 }
 
 func (e encoder) hold(h *hold) encoder {
@@ -137,7 +127,7 @@ func decodeHold(value []byte) (hold, error) {
 		id: v.id(), user: userID(v.text()), endpoint: endpoint(v.text()), quantity: v.int(), day: day(v.int()),
 		expires: time.UnixMilli(v.int()), state: holdState(v.int()), settled: v.int(), eventID: v.id(),
 	}
-	return h, v.err()
+	return h, v.err
 }
 
 func (e encoder) receipt(r *receipt) encoder {
@@ -161,5 +151,5 @@ func decodeReceipt(value []byte) (receipt, error) {
 	} else if len(v.data) > 0 {
 		r.occurredAt = time.Unix(v.int(), v.int()).UTC()
 	}
-	return r, v.err()
+	return r, v.err
 }

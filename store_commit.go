@@ -47,7 +47,7 @@ func newCommitter() *committer {
 	return &committer{
 		wake:       make(chan struct{}, 1),
 		stopped:    make(chan struct{}),
-		groupSizes: newCountHistogram(),
+		groupSizes: newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048),
 		syncTimes:  newDurationHistogram(),
 	}
 }
@@ -206,7 +206,7 @@ func (c *committer) finish(g *group) {
 	if c.failure == nil {
 		c.synced.Store(uint64(g.ticket))
 		c.syncing = nil
-		// It rises to half of the calls that wait, and falls only to the size of a group that came short.
+		// gather's target rises to half of the waiting calls, and falls only to the size of a group that missed it.
 		c.enough = max(min(c.enough, g.calls), (g.calls+c.filling.calls)/2)
 		close(g.settled)
 	}
@@ -259,18 +259,18 @@ func (c *committer) stop() error {
 	return c.failure
 }
 
-// latest looks up records that were stored with putRecent, wherever they are
+// A latestReader looks up records that were stored with putRecent, wherever they are
 // on their way to the disk. It sees what was queued before its first
 // lookup. A value lasts until the next lookup.
-type latest struct {
+type latestReader struct {
 	store  *store
 	queued [2]*group
 	it     *pebble.Iterator
 }
 
-func (l *latest) get(k key) (value []byte, found bool, err error) {
+func (l *latestReader) get(k key) (value []byte, found bool, err error) {
 	if l.it == nil {
-		// Groups move into pebble, so they are noted before pebble is.
+		// The queue is noted first, so a write that moves from it into pebble meanwhile is still seen.
 		l.queued = l.store.queuedGroups()
 		// Most lookups find nothing, and unlike Get an iterator can use the last level's Bloom filters.
 		if l.it, err = l.store.db.NewIter(&pebble.IterOptions{UseL6Filters: true}); err != nil {
@@ -287,26 +287,9 @@ func (l *latest) get(k key) (value []byte, found bool, err error) {
 	return value, err == nil, err
 }
 
-func (l *latest) close() {
+func (l *latestReader) close() {
 	if l.it != nil {
 		_ = l.it.Close() // its errors were returned by get
 	}
 	l.it, l.queued = nil, [2]*group{}
-}
-
-func (l *latest) receipt(user userID, k idempotencyKey) (*receipt, error) {
-	value, found, err := l.get(receiptKey(user, k))
-	if !found {
-		return nil, err
-	}
-	r, err := decodeReceipt(value)
-	r.key = k
-	return &r, err
-}
-
-func (l *latest) alerted(user userID, mark alertMark) (bool, error) {
-	value, found, err := l.get(alertedKey(user, mark))
-	size := decoder{data: value}
-	// A mark of the first release does not say what the limit was.
-	return found && (len(value) == 0 || limitSize(size.int()) == mark.size), err
 }

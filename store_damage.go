@@ -11,10 +11,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
-
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 var errDamagedStore = errors.New("the store is damaged; restore a backup into an empty DATA_DIR")
@@ -23,6 +22,7 @@ var errDamagedStore = errors.New("the store is damaged; restore a backup into an
 // it, such as a permission. It keeps to one line, which pebble's errors do not.
 func asDamage(err error) error {
 	errno, fromSystem := errors.AsType[syscall.Errno](err)
+	notDamage := []error{errDamagedStore, errStoreInUse, errNewerFormat, context.Canceled}
 	if err == nil || fromSystem && errno != syscall.ENOENT ||
 		slices.ContainsFunc(notDamage, func(other error) bool { return errors.Is(err, other) }) {
 		return err
@@ -31,11 +31,9 @@ func asDamage(err error) error {
 	return fmt.Errorf("%w (%s)", errDamagedStore, cause)
 }
 
-var notDamage = []error{errDamagedStore, errStoreInUse, errNewerFormat, context.Canceled}
-
-// inspect returns the mark of a store that may be opened for writing, and
-// makes the directory of a new one. A writable open deletes the files that
-// pebble has lost track of, so a read-only one goes first.
+// inspect checks that a store is whole and returns its mark, or makes the
+// directory of a new one. It opens the store read-only, since a writable open
+// deletes the files that pebble has lost track of.
 func (o storeOptions) inspect() (mark, error) {
 	m, marked, err := o.readMark()
 	if err != nil {
@@ -93,12 +91,9 @@ func (s *store) openChecked() error {
 	if err := s.openPebble(); err != nil {
 		return err
 	}
-	if err := s.checkFormat(); err != nil {
-		return err
-	}
 	last, err := lastLink(s.db, false)
 	flushed, flushedErr := lastLink(s.db, true)
-	switch err = firstError(err, flushedErr); {
+	switch err = firstError(s.checkFormat(), err, flushedErr); {
 	case err != nil:
 		return err
 	case last.number < m.last:
@@ -139,11 +134,8 @@ func (s *store) checkTables(ctx context.Context) error {
 	options := s.pebbleOptions()
 	options.EnsureDefaults()
 	for _, table := range slices.Concat(levels...) {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
 		path := s.fs.PathJoin(s.dir, table.BackingSSTNum.String()+".sst")
-		if err := s.checkTable(ctx, path, options.MakeReaderOptions()); err != nil {
+		if err := firstError(ctx.Err(), s.checkTable(ctx, path, options.MakeReaderOptions())); err != nil {
 			return asDamage(fmt.Errorf("%s: %w", path, err))
 		}
 	}

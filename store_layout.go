@@ -83,7 +83,7 @@ func quotaKey(user userID) key        { return newKey(tableQuotas).user(user) }
 func planKey(name planName) key       { return newKey(tablePlans).text(string(name)) }
 func planUsersPrefix(p planName) key  { return newKey(tablePlanUsers).name(string(p)) }
 func auditKey(at position) key        { return newKey(tableAudit).number(uint64(at)) }
-func keyHashKey(hash keyHash) key     { return append(newKey(tableKeyHashes), hash[:]...) }
+func keyHashKey(hash []byte) key      { return append(newKey(tableKeyHashes), hash...) }
 func keyIDKey(id ulid.ULID) key       { return newKey(tableKeyIDs).id(id) }
 func keyOwnerPrefix(user userID) key  { return newKey(tableKeyOwners).user(user) }
 func outboxKey(a *alert) key          { return newKey(tableOutbox).time(a.Due).id(a.ID) }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/oklog/ulid/v2"
 )
 
@@ -67,7 +66,7 @@ type transaction struct {
 	locked   []lockedAccount
 	accounts []account // the same, as decide takes them
 	writes   writes
-	latest   latest
+	latest   latestReader
 	failure  error // of the first lookup that failed
 }
 
@@ -79,7 +78,7 @@ var errBadScope = errors.New("an update needs its users sorted, each once, and o
 func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment, []account) ([]changes, error)) (all []changes, last ticket, err error) {
 	l.settingsLock.RLock()
 	defer l.settingsLock.RUnlock()
-	t.ledger, t.latest = l, latest{store: l.store}
+	t.ledger, t.latest = l, latestReader{store: l.store}
 	defer t.end()
 	for i, user := range users {
 		if i > 0 && user <= users[i-1] {
@@ -145,14 +144,11 @@ func (t *transaction) end() {
 func (l *embeddedLedger) configure(ctx context.Context, decide func(view) (settings, *auditEntry, error)) error {
 	l.settingsLock.Lock()
 	defer l.settingsLock.Unlock()
-	if err := firstError(ctx.Err(), l.store.needRoom(roomForAdmin)); err != nil {
-		return err
-	}
-	if err := l.store.await(l.store.lastQueued()); err != nil {
+	if err := firstError(ctx.Err(), l.store.needRoom(roomForAdmin), l.store.await(l.store.lastQueued())); err != nil {
 		return err
 	}
 	now := l.clock()
-	next, entry, err := decide(snapshot{l.store.reader.until(ctx), moment{now, l.settings}})
+	next, entry, err := decide(snapshot{l.store.until(ctx), moment{now, l.settings}})
 	var w writes
 	if err == nil && entry != nil {
 		var at position
@@ -186,8 +182,8 @@ func (l *embeddedLedger) holdUser(ctx context.Context, id ulid.ULID) (userID, er
 	return h.user, nil
 }
 
-// positions hands out the places of events and audit entries. Each day rises by
-// itself, so that a clock which was a year ahead misdates no later event.
+// positions hands out the places of events and audit entries. Each day has its own
+// sequence, so that a clock which was a year ahead misdates no later event.
 type positions struct {
 	reader reader
 
@@ -195,7 +191,7 @@ type positions struct {
 	last map[day]position // of the days that have been written to since the start
 }
 
-// auditTrail stands in for a day, so that the audit entries rise by themselves too.
+// auditTrail stands in for a day, so that audit entries have a sequence of their own.
 const auditTrail day = -1 << 31
 
 // next returns a position that is new on its day, and follows after.

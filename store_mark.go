@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -12,14 +13,13 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
-
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
 const markInterval = time.Second
 
-// A mark says, from outside the store, how far its chain of links got. It may
-// be behind the store, and is never ahead. The zero mark precedes a new store.
+// A mark is a file beside the store that says how many commits, or links, the store has reached, so that
+// lost ones are noticed. It may be behind the store, and is never ahead. The zero mark precedes a new store.
 type mark struct {
 	storeID uint64
 	flushed uint64 // the tables alone reach this link
@@ -68,16 +68,11 @@ func (o storeOptions) writeMark(m mark) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(m.encode()); err == nil {
-		err = file.Sync()
-	}
-	if err = firstError(err, file.Close()); err != nil {
+	_, err = file.Write(m.encode())
+	if err = firstError(err, file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	if err := o.fs.Rename(path+".partial", path); err != nil {
-		return err
-	}
-	return syncParent(o.fs, path)
+	return firstError(o.fs.Rename(path+".partial", path), syncParent(o.fs, path))
 }
 
 // changeMark writes the mark, unless change leaves it as it was.
@@ -95,8 +90,8 @@ func (s *store) changeMark(change func(*mark)) error {
 	return err
 }
 
-// anchor flushes a link to the tables, and marks it. That guards what came
-// before it with no links: a restore's records, or an older meterd's.
+// anchor flushes a link to the tables, and notes it in the mark. A loss then shows even among
+// records that were written with no links: a restore's, or an older meterd's.
 func (s *store) anchor() error {
 	batch := s.db.NewBatch()
 	defer batch.Close()
@@ -118,7 +113,7 @@ func (s *store) keepMark() {
 		case <-s.stopped:
 			running = false
 		}
-		// A mark that is behind refuses no whole store, so a full disk need not stop the server.
+		// A mark that is behind does no harm at the next start, so a full disk need not stop the server.
 		err := s.changeMark(func(m *mark) { m.last = s.chain.onDisk.Load() })
 		if err != nil && !failing {
 			s.log.Error("the store's mark of progress cannot be written", "error", err)
@@ -133,8 +128,6 @@ func (s *store) keepMark() {
 // says how far it got, and a gap leaves a second one behind.
 
 var afterLinks = key{tableLinks, 0xff}
-
-var errGap = errors.New("writes are missing from the middle of it")
 
 type link struct {
 	storeID uint64 // random and never 0, but no secret
@@ -154,36 +147,32 @@ func lastLink(db *pebble.DB, inTables bool) (last link, err error) {
 		parts := keyDecoder(it.Key())
 		last = link{parts.bigEndian(8), parts.bigEndian(8)}
 		if it.Next() {
-			err = errGap
+			err = errors.New("writes are missing from the middle of it")
 		}
 	}
 	return last, firstError(it.Close(), err)
 }
 
-// A chain has one writer at a time.
+// A chain adds the next link to each commit. It has one writer at a time.
 type chain struct {
 	storeID uint64
 	onDisk  atomic.Uint64 // the last link's number
 }
 
 func (c *chain) resume(last link) {
-	if c.storeID = last.storeID; last == (link{}) {
-		c.storeID = 1 + rand.Uint64N(1<<63)
-	}
+	c.storeID = cmp.Or(last.storeID, 1+rand.Uint64N(1<<63)) // A new store draws its id.
 	c.onDisk.Store(last.number)
 }
 
 // commit syncs a batch with the next link in it.
 func (c *chain) commit(batch *pebble.Batch) error {
 	last := c.onDisk.Load()
-	err := batch.Set(link{c.storeID, last + 1}.key(), nil, nil)
-	if err == nil && last > 0 {
+	_ = batch.Set(link{c.storeID, last + 1}.key(), nil, nil) // Only an indexed batch can fail.
+	if last > 0 {
 		// A link is set only once, so this cancels it and leaves no tombstone for a start to walk over.
-		err = batch.SingleDelete(link{c.storeID, last}.key(), nil)
+		_ = batch.SingleDelete(link{c.storeID, last}.key(), nil)
 	}
-	if err == nil {
-		err = batch.Commit(pebble.Sync)
-	}
+	err := batch.Commit(pebble.Sync)
 	if err == nil {
 		c.onDisk.Store(last + 1)
 	}

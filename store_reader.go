@@ -46,10 +46,6 @@ func (r reader) scan(from, to key, visit func(k key, value []byte) error) error 
 	return r.iterate(from, to, func(it *pebble.Iterator) error { return r.walk(it, from, to, visit) })
 }
 
-func (r reader) scanTable(table byte, visit func(k key, value []byte) error) error {
-	return r.scan(key{table}, key{table + 1}, visit)
-}
-
 func (r reader) walk(it *pebble.Iterator, from, to key, visit func(k key, value []byte) error) error {
 	// NextPrefix jumps over the many overwritten versions of a busy counter.
 	for more := it.SeekGE(from); more && bytes.Compare(it.Key(), to) < 0; more = it.NextPrefix() {
@@ -87,7 +83,8 @@ func (r reader) metaNumber(name metaName) (int64, error) {
 		return 0, err
 	}
 	d := decoder{data: value}
-	return d.int(), d.err()
+	n := d.int()
+	return n, d.err
 }
 
 func (r reader) metaDay(name metaName) (day, error) {
@@ -103,7 +100,7 @@ func (r reader) readSettings() (*settings, error) {
 	if clock != nil {
 		s.clock = *clock
 	}
-	err := r.scanTable(tablePlans, func(k key, value []byte) (err error) {
+	err := r.scan(key{tablePlans}, key{tablePlans + 1}, func(k key, value []byte) (err error) {
 		s.plans[planName(k[1:])], err = decodeDocument[plan](value)
 		return err
 	})
@@ -130,10 +127,10 @@ func foundHold(value []byte, found bool, err error) (*hold, error) {
 	return &h, err
 }
 
-func (r reader) apiKeyByHash(hash keyHash) (*apiKey, error) {
+func (r reader) apiKeyByHash(hash []byte) (*apiKey, error) {
 	k, err := getDocument[apiKey](r, keyHashKey(hash))
 	if k != nil {
-		k.hash = hash
+		copy(k.hash[:], hash)
 	}
 	return k, err
 }
@@ -143,10 +140,5 @@ func (r reader) apiKey(id ulid.ULID) (*apiKey, error) {
 	if !found {
 		return nil, err
 	}
-	return r.apiKeyByHash(toKeyHash(hash))
-}
-
-func toKeyHash(stored []byte) (hash keyHash) {
-	copy(hash[:], stored)
-	return hash
+	return r.apiKeyByHash(hash)
 }

@@ -4,18 +4,20 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/oklog/ulid/v2"
 )
 
 func (l *embeddedLedger) expire(ctx context.Context, e expiry) error {
-	return errors.Join(l.store.unpinRetention(e.tomorrow), l.store.removeEventsBefore(ctx, e.eventsBefore), l.store.sweep(ctx, e.now, e.today))
+	return errors.Join(l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.store.sweep(ctx, e.now, e.today))
 }
 
 // removeEventsBefore drops the events of earlier days and gives their space
 // back. Their counters stay.
-func (s *store) removeEventsBefore(ctx context.Context, first day) error {
+func (s *store) removeEventsBefore(ctx context.Context, first, tomorrow day) error {
 	keptFrom, err := s.metaDay(metaKeptFrom)
+	if err == nil && keptFrom > tomorrow {
+		// Under a clock that was far ahead, the first release could note future days as removed.
+		return s.write(func(w *writes) { w.putMetaNumber(metaKeptFrom, int64(tomorrow)) })
+	}
 	if err != nil || first <= keptFrom {
 		return err
 	}
@@ -31,18 +33,8 @@ func (s *store) removeEventsBefore(ctx context.Context, first day) error {
 	return s.db.Compact(ctx, start, end, false)
 }
 
-// unpinRetention repairs a store from which the first release, under a clock that was
-// far ahead, removed the events of days that are yet to come.
-func (s *store) unpinRetention(tomorrow day) error {
-	keptFrom, err := s.metaDay(metaKeptFrom)
-	if err != nil || keptFrom <= tomorrow {
-		return err
-	}
-	return s.write(func(w *writes) { w.putMetaNumber(metaKeptFrom, int64(tomorrow)) })
-}
-
-// sweep removes, once a day, the receipts, holds and alert marks that have had
-// their time. It needs no user's lock, since nothing is promised
+// sweep removes, once a day, the receipts, holds and alert marks that are old
+// enough. It needs no user's lock, since nothing is promised
 // about a key or a hold that is so old.
 func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	sweptOn, err := s.metaDay(metaSwept)
@@ -52,21 +44,14 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	// The margin covers an event dated ahead, and a settle that is under way.
 	now = now.Add(-2 * maxEventLead)
 	oldest := now.Add(-lateWindow)
-	err = s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(w *writes, k key, value []byte) error {
+	receiptsErr := s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(w *writes, k key, value []byte) error {
 		r, err := decodeReceipt(value)
 		if err == nil && r.id.Timestamp().Add(r.ttl).Before(oldest) {
 			w.delete(k)
 		}
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	var oldestID ulid.ULID
-	if err := oldestID.SetTime(ulid.Timestamp(oldest)); err != nil {
-		return err
-	}
-	err = s.sweepRange(ctx, key{tableHolds}, holdKey(oldestID), func(w *writes, _ key, value []byte) error {
+	err = s.sweepRange(ctx, key{tableHolds}, holdKey(newULID(oldest)), func(w *writes, _ key, value []byte) error {
 		h, err := decodeHold(value)
 		if err == nil && h.lapsed(now) {
 			w.delete(holdKey(h.id))
@@ -74,7 +59,7 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 		}
 		return err
 	})
-	if err != nil {
+	if err = firstError(receiptsErr, err); err != nil {
 		return err
 	}
 	return s.write(func(w *writes) {
@@ -102,10 +87,7 @@ func (s *store) sweepRange(ctx context.Context, from, to key, visit func(*writes
 			}
 			return nil
 		})
-		if err == nil {
-			err = s.commit(&w)
-		}
-		if err != nil {
+		if err = firstError(err, s.commit(&w)); err != nil {
 			return err
 		}
 	}

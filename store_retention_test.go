@@ -8,7 +8,7 @@ import (
 
 func (r *rig) records(table byte) (n int) {
 	r.t.Helper()
-	must(r.t, r.store.scanTable(table, func(key, []byte) error {
+	must(r.t, r.store.scan(key{table}, key{table + 1}, func(key, []byte) error {
 		n++
 		return nil
 	}))

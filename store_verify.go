@@ -48,13 +48,13 @@ func (b balances) add(d day, user userID, name endpoint, t total) {
 	sums.quantity += weight * uint64(t.Quantity)
 }
 
-// link cancels out over a whole chain, which runs from 0 to the counters' newest event and back.
+// link adds one step between a user's events. Events step up from 0 and counters step back, so a whole day sums to zero.
 func (b balances) link(d day, user userID, from, to position) {
-	type mark struct {
+	type place struct {
 		user userID
 		at   position
 	}
-	b.on(d).links += maphash.Comparable(b.seed, mark{user, to}) - maphash.Comparable(b.seed, mark{user, from})
+	b.on(d).links += maphash.Comparable(b.seed, place{user, to}) - maphash.Comparable(b.seed, place{user, from})
 }
 
 // verify reads each table once, and recounts only the days that do not
@@ -69,14 +69,13 @@ func (r reader) verify(step func() error) (*verification, error) {
 	err = r.eachHistory(func(h storedHistory) error {
 		var last dayUsage
 		return h.storedCounters(kept, func(c storedCounter) error {
-			d := c.day
-			if d != last.day {
-				last = dayUsage{day: d}
+			if c.day != last.day {
+				last = dayUsage{day: c.day}
 			}
-			sums.link(d, h.id, max(last.newest, c.newest), last.newest)
+			sums.link(c.day, h.id, max(last.newest, c.newest), last.newest)
 			last.newest = max(last.newest, c.newest)
-			sums.add(d, h.id, c.endpoint, total{-c.Count, -c.Quantity})
-			sums.on(d).counters++
+			sums.add(c.day, h.id, c.endpoint, total{-c.Count, -c.Quantity})
+			sums.on(c.day).counters++
 			v.counters++
 			return nil
 		})

@@ -39,7 +39,7 @@ func (r reader) eachHistory(visit func(storedHistory) error) error {
 			for more := it.First(); more; {
 				parts := keyDecoder(it.Key())
 				user := parts.keyUser()
-				if err := firstError(parts.err(), visit(storedHistory{r, user, it, quotas})); err != nil {
+				if err := firstError(parts.err, visit(storedHistory{r, user, it, quotas})); err != nil {
 					return err
 				}
 				more = it.SeekGE(usagePrefix(user).end())
@@ -131,7 +131,7 @@ func (s snapshot) startOfEvents(user userID, d day, cursor ulid.ULID) (newest po
 	return ev.previous, nil
 }
 
-// explainMissingEvent simply ends a list that has begun, since a late settle can follow events that are gone.
+// explainMissingEvent tells damage from retention. A list that has begun just ends, since a late settle can follow removed events.
 func (s snapshot) explainMissingEvent(d day, begun bool) error {
 	switch keptFrom, err := s.metaDay(metaKeptFrom); {
 	case err != nil || d >= keptFrom:
@@ -171,7 +171,7 @@ func (s snapshot) apiKeys(user userID, after ulid.ULID, visit func(*apiKey) erro
 	}
 	end := index.end()
 	return s.scan(index.id(after).end(), end, func(_ key, hash []byte) error {
-		k, err := s.apiKeyByHash(toKeyHash(hash))
+		k, err := s.apiKeyByHash(hash)
 		if k == nil {
 			return firstError(err, errDamagedRecord)
 		}

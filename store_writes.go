@@ -116,13 +116,13 @@ func (w *writes) putQuota(user userID, before, after *quota) {
 }
 
 func (w *writes) putAPIKey(k *apiKey) {
-	w.put(keyHashKey(k.hash), encodeDocument(k))
+	w.put(keyHashKey(k.hash[:]), encodeDocument(k))
 	w.put(keyIDKey(k.ID), k.hash[:])
 	w.put(keyOwnerPrefix(k.User).id(k.ID), k.hash[:])
 }
 
 func (w *writes) deleteAPIKey(k *apiKey) {
-	w.delete(keyHashKey(k.hash))
+	w.delete(keyHashKey(k.hash[:]))
 	w.delete(keyIDKey(k.ID))
 	w.delete(keyOwnerPrefix(k.User).id(k.ID))
 }

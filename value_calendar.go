@@ -42,18 +42,13 @@ func (d day) appendTo(text []byte) []byte {
 type span struct{ from, to day }
 
 func parseSpan(fromText, toText string) (span, error) {
-	from, err := parseDay("from", fromText)
-	if err != nil {
-		return span{}, err
+	from, fromErr := parseDay("from", fromText)
+	to, toErr := parseDay("to", toText)
+	err := firstError(fromErr, toErr)
+	if err == nil && (to < from || to-from >= maxRangeDays) {
+		err = invalid("to", fmt.Sprintf("must be on or after from, for a range of at most %d days", maxRangeDays))
 	}
-	to, err := parseDay("to", toText)
-	if err != nil {
-		return span{}, err
-	}
-	if to < from || to-from >= maxRangeDays {
-		return span{}, invalid("to", fmt.Sprintf("must be on or after from, for a range of at most %d days", maxRangeDays))
-	}
-	return span{from, to}, nil
+	return span{from, to}, err
 }
 
 func parseMonth(text string) (span, error) {

@@ -79,4 +79,5 @@ func tableFull(most int, whatAndRemedy string) *fault {
 	return &fault{code: codeTableFull, detail: fmt.Sprintf("there can be at most %d %s", most, whatAndRemedy)}
 }
 
+// firstError returns the first that is not nil. Every step in its arguments runs, even after one has failed.
 func firstError(errs ...error) error { return cmp.Or(errs...) }

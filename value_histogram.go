@@ -17,8 +17,6 @@ func newHistogram(perUnit float64, bounds ...int64) *histogram {
 	return &histogram{bounds: bounds, perUnit: perUnit, counts: make([]atomic.Int64, len(bounds)+1)}
 }
 
-func newCountHistogram() *histogram { return newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048) }
-
 func newDurationHistogram() *histogram {
 	return newHistogram(1e9, 1e5, 2.5e5, 5e5, 1e6, 2.5e6, 5e6, 1e7, 2.5e7, 5e7, 1e8, 2.5e8, 1e9, 1e10)
 }

@@ -137,26 +137,16 @@ func isName(text string, maxBytes int, punctuation string) bool {
 	return isToken(text, maxBytes, punctuation) && isAlphanumeric(text[0])
 }
 
+// isToken reports whether text is 1 to maxBytes letters, digits and bytes of the given punctuation.
 func isToken(text string, maxBytes int, punctuation string) bool {
-	for i := range len(text) {
-		if !isAlphanumeric(text[i]) && strings.IndexByte(punctuation, text[i]) < 0 {
-			return false
-		}
-	}
-	return text != "" && len(text) <= maxBytes
+	isOther := func(r rune) bool { return r > '~' || !isAlphanumeric(byte(r)) && !strings.ContainsRune(punctuation, r) }
+	return text != "" && len(text) <= maxBytes && !strings.ContainsFunc(text, isOther)
 }
 
-func isAlphanumeric(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'z' }
-
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+func isAlphanumeric(c byte) bool { return '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z' }
 
 func allDigits(text string) bool {
-	for i := range len(text) {
-		if !isDigit(text[i]) {
-			return false
-		}
-	}
-	return text != ""
+	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return r < '0' || r > '9' })
 }
 
 func isPlainText(text string) bool {

@@ -14,7 +14,7 @@ const (
 	// request may be on the way, and a proxy does not retry on a fresh connection.
 	stopGrace = 300 * time.Millisecond
 
-	// lastCall ends a stop's patience. No call may begin to store in it, as its reply might come too late.
+	// lastCall is the final part of a stop. Calls that have stored nothing by then are cut, as their replies might come too late.
 	lastCall = 500 * time.Millisecond
 )
 
@@ -44,7 +44,7 @@ func newHTTPServer(handler http.Handler, connections *connectionTable, log *slog
 	}
 }
 
-// A service is an http.Server at work on one listener.
+// A service is a running http.Server on one listener, which can be stopped without losing a reply.
 type service struct {
 	listener    net.Listener
 	connections *connectionTable

@@ -38,14 +38,6 @@ func (p *memoryPool) hold(conn *connection, bytes int64) {
 	if conn == nil || bytes <= 0 {
 		return
 	}
-	for _, oldest := range p.makeRoom(conn, bytes) {
-		if oldest.cut(connectionOwed) {
-			oldest.table.shed.Add(1)
-		}
-	}
-}
-
-func (p *memoryPool) makeRoom(conn *connection, bytes int64) (evicted []*connection) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.places == nil {
@@ -57,9 +49,10 @@ func (p *memoryPool) makeRoom(conn *connection, bytes int64) (evicted []*connect
 	held := p.places[conn].Value.(*holding)
 	p.used, held.bytes = p.used+bytes-held.bytes, bytes
 	for p.used > p.capacity {
-		evicted = append(evicted, p.remove(p.byAge.Front()))
+		if oldest := p.remove(p.byAge.Front()); oldest.cut(connectionOwed) {
+			oldest.table.shed.Add(1)
+		}
 	}
-	return evicted
 }
 
 func (p *memoryPool) release(conn *connection) {
