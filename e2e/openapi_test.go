@@ -80,11 +80,13 @@ func TestOpenAPIFieldsHaveNoDefault(t *testing.T) {
 
 // The tour meets only some codes, and a generated client knows only those that are listed.
 func TestOpenAPIListsEveryProblemCode(t *testing.T) {
-	source, err := os.ReadFile("../fault.go")
+	source, err := os.ReadFile("../value_fault.go")
 	must(t, err)
 	var codes []string
-	for _, constant := range regexp.MustCompile(`faultCode = "(\w+)"`).FindAllStringSubmatch(string(source), -1) {
-		codes = append(codes, constant[1])
+	for _, constant := range regexp.MustCompile(`faultCode\{"(\w+)"`).FindAllStringSubmatch(string(source), -1) {
+		if constant[1] != "address_limit" { // Its reply is plain text.
+			codes = append(codes, constant[1])
+		}
 	}
 	slices.Sort(codes)
 	var listed []string
