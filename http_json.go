@@ -237,7 +237,7 @@ func (f field) endpointLimits() (*endpointLimits, error) {
 		case len(sizes) == maxEndpointLimits:
 			return invalid(f.name, fmt.Sprintf("must name at most %d endpoints", maxEndpointLimits))
 		}
-		sizes[name], seen[folded] = size, true
+		sizes[endpoint(strings.Clone(string(name)))], seen[folded] = size, true
 		return nil
 	})
 	return newEndpointLimits(sizes), err

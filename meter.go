@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"sort"
 	"time"
 )
 
@@ -97,16 +98,40 @@ type draft struct {
 	terms       terms
 	changes     *changes
 	newCounters []counter // those that the events are the first to count under
+
+	// These two keep a long batch from reading all its earlier events for each one. Most calls leave them nil.
+	sums      map[sumKey]partialSum
+	receiptAt map[idempotencyKey]int
 }
 
+type sumKey struct {
+	days     span
+	endpoint endpoint
+}
+
+// A partialSum is the units in the first so many of a draft's events.
+type partialSum struct{ units, events int64 }
+
 func (d *draft) used(days span, name endpoint) int64 {
-	used := d.account.used(days, name)
-	for i := range d.changes.events {
-		if ev := &d.changes.events[i]; days.contains(ev.day) && name.includes(ev.countedAs) {
-			used += ev.quantity
+	sum, events := d.sums[sumKey{days, name}], d.changes.events
+	for ; sum.events < int64(len(events)); sum.events++ {
+		if ev := &events[sum.events]; days.contains(ev.day) && name.includes(ev.countedAs) {
+			sum.units += ev.quantity
 		}
 	}
-	return used
+	if len(events) > 8 {
+		d.sums = with(d.sums, sumKey{days, name}, sum)
+	}
+	return d.account.used(days, name) + sum.units
+}
+
+// with sets a key in a map that may still be nil.
+func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
+	if m == nil {
+		m = map[K]V{}
+	}
+	m[key] = value
+	return m
 }
 
 // counterFor returns the name that an endpoint is summed under. Once the day is full,
@@ -131,10 +156,11 @@ func (d *draft) counterFor(on day, name endpoint) endpoint {
 }
 
 func (d *draft) receipt(key idempotencyKey) *receipt {
-	for i := range d.changes.receipts {
-		if r := &d.changes.receipts[i]; r.key == key {
-			return r
-		}
+	for i := len(d.receiptAt); i < len(d.changes.receipts); i++ {
+		d.receiptAt = with(d.receiptAt, d.changes.receipts[i].key, i)
+	}
+	if i, drafted := d.receiptAt[key]; drafted {
+		return &d.changes.receipts[i]
 	}
 	return d.account.receipt(key)
 }
@@ -143,9 +169,15 @@ func (d *draft) alerted(mark alertMark) bool {
 	return d.account.alerted(mark) || slices.ContainsFunc(d.changes.alerts, func(a raisedAlert) bool { return a.mark == mark })
 }
 
+// liveHolds leaves out those that were made while the clock was days ahead, which expire last.
+func (d *draft) liveHolds() []hold {
+	holds := d.account.liveHolds()
+	return holds[:sort.Search(len(holds), func(i int) bool { return holds[i].isFromTheFuture(d.today) })]
+}
+
 // held sums the live holds that a gauge covers, but for one that this call ends.
 func (d *draft) held(g *gauge) (held int64) {
-	holds, ended := d.account.liveHolds(), d.changes.oldHold
+	holds, ended := d.liveHolds(), d.changes.oldHold
 	for i := range holds {
 		if h := &holds[i]; g.covers(h.day, h.endpoint) && (ended == nil || ended.id != h.id) {
 			held += h.quantity

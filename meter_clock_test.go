@@ -114,3 +114,12 @@ func TestOnlyACloseAheadOfTheClockIsUndone(t *testing.T) {
 	r.admin().get("/audit?limit=1").want(200, `"entries":[{"action":"usage.reopen","before":{"closed_through":"2028-02-29"}}]`)
 	r.runRetention()
 }
+
+func TestHoldMadeAheadLocksNobodyOut(t *testing.T) {
+	r := newRig(t)
+	r.setQuota("7", `"monthly_limit":100`)
+	r.jump(10 * oneDay)
+	r.hold("7", 100).want(201)
+	r.jump(-10 * oneDay)
+	r.consume("7", "a", quantity(100)).want(200)
+}

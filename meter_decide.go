@@ -118,7 +118,7 @@ func (d *draft) decide(name endpoint, quantity int64) decision {
 	for i := range gauges {
 		g := &gauges[i]
 		if cost := g.cost(quantity); g.size.isFinite() && cost > g.room() {
-			if wait := g.wait(cost, d.account.liveHolds(), d.now); v.allowed || wait > v.wait {
+			if wait := g.wait(cost, d.liveHolds(), d.now); v.allowed || wait > v.wait {
 				v = verdict{reason: g.name, wait: wait}
 			}
 		}

@@ -55,7 +55,7 @@ func (d *draft) hold(u *usage, first *receipt) (out outcome) {
 	if out.decision = d.decide(u.endpoint, u.quantity); !out.allowed {
 		return out
 	}
-	if live := d.account.liveHolds(); len(live) >= maxOpenHolds && !live[maxOpenHolds-1].isFromTheFuture(d.today) {
+	if live := d.liveHolds(); len(live) >= maxOpenHolds {
 		out.verdict = verdict{reason: tooManyHolds, wait: live[0].expires.Sub(d.now)}
 		return out
 	}

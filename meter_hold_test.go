@@ -130,3 +130,13 @@ func TestRetryOfAnExpiredHoldIsDecidedAfreshAndBilledOnce(t *testing.T) {
 	r.restart()
 	r.status("7").want(200, `"used":9,"held":0`)
 }
+
+func TestExpiredHoldsTakeNoMemory(t *testing.T) {
+	r := newRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
+	r.status("7").want(200)
+	before := r.ledger.accounts.bytes()
+	wantStatuses(t, concurrently(300, func(int) reply { return r.hold("7", 1) }), map[int]int{201: 300})
+	r.advance(defaultHoldTTL)
+	r.status("7").want(200, `"held":0`)
+	equal(t, "bytes of the account", r.ledger.accounts.bytes(), before)
+}

@@ -70,7 +70,7 @@ type settings struct {
 	plans         map[planName]*plan
 	closedThrough day // 0 if no day is closed
 	timezone      string
-	clock         steadyState
+	clock         steadyState // as it was stored when the ledger was opened
 }
 
 // An account is one user's records during an update, as they were before it. What it returns is
@@ -155,8 +155,9 @@ type history interface {
 
 // An expiry says which records are old enough to remove.
 type expiry struct {
-	now          time.Time // Receipts and holds that ended 35 days before it are removed.
-	today        day       // the day of now
-	eventsBefore day       // 0 keeps every event
-	tomorrow     day       // No event of this day or a later one can have been removed.
+	clock        steadyState // The ledger keeps it for its next start.
+	now          time.Time   // Receipts and holds that ended 35 days before it are removed.
+	today        day         // the day of now
+	eventsBefore day         // 0 keeps every event
+	tomorrow     day         // No event of this day or a later one can have been removed.
 }

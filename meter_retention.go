@@ -12,17 +12,17 @@ import (
 func (m *meter) applyRetention(ctx context.Context) error {
 	var e expiry
 	var closedAhead error
-	err := m.configure(ctx, func(c conditions, _ view, next *settings) (*auditEntry, error) {
-		next.clock = m.steady.advance(c.now)
-		wallDay, steadyDay := c.calendar.dayOf(c.now), c.calendar.dayOf(next.clock.Now)
-		e = expiry{now: earlier(c.now, next.clock.Now), today: min(wallDay, steadyDay), tomorrow: max(wallDay, steadyDay) + 1}
+	err := m.read(ctx, func(c conditions, _ view) error {
+		steady := m.steady.advance(c.now)
+		wallDay, steadyDay := c.calendar.dayOf(c.now), c.calendar.dayOf(steady.Now)
+		e = expiry{clock: steady, now: earlier(c.now, steady.Now), today: min(wallDay, steadyDay), tomorrow: max(wallDay, steadyDay) + 1}
 		if c.retentionDays > 0 {
 			e.eventsBefore = e.today - day(c.retentionDays)
 		}
 		if c.closedThrough > wallDay {
 			closedAhead = fmt.Errorf("days are closed through %s, ahead of the clock; correct the clock, or undo the close with POST /usage/reopen", c.closedThrough)
 		}
-		return nil, nil
+		return nil
 	})
 	if err != nil {
 		return err

@@ -160,3 +160,14 @@ func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 		}
 	}
 }
+
+func TestLongBatchSeesItsOwnEarlierEvents(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.setQuota("7", `"daily_limit":"unlimited","endpoint_limits":{"a":25}`)
+	var events []string
+	for i := range 90 {
+		events = append(events, usageBody("7", []string{"A", "b"}[i%2], keyed(strconv.Itoa(i%48))))
+	}
+	r.batch(events...).want(200, `"recorded":48,"duplicates":42`)
+	in.deliver(r, 200, `"endpoint":"a","threshold":80,"used":20`)
+}

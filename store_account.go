@@ -37,7 +37,7 @@ func (a *lockedAccount) refresh() error {
 	}
 	if expired := a.holdsExpiringBy(now); expired > 0 {
 		a.lastExpiry = a.holds[expired-1].expires.UnixMilli()
-		a.holds = slices.Delete(a.holds, 0, expired)
+		a.holds = append([]hold(nil), a.holds[expired:]...) // A copy gives the memory of the expired ones back.
 	}
 	return nil
 }

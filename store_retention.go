@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
-	"errors"
 	"time"
 )
 
 func (l *embeddedLedger) expire(ctx context.Context, e expiry) error {
-	return errors.Join(l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.store.sweep(ctx, e.now, e.today))
+	clockErr := l.store.write(func(w *writes) { w.put(metaKey(metaSteady), encodeDocument(&e.clock)) })
+	return firstError(clockErr, l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.store.sweep(ctx, e.now, e.today))
 }
 
 // removeEventsBefore drops the events of earlier days and gives their space

@@ -71,9 +71,6 @@ func (w *writes) putSettings(before, after *settings) {
 	if after.timezone != before.timezone {
 		w.put(metaKey(metaTimezone), []byte(after.timezone))
 	}
-	if after.clock != before.clock {
-		w.put(metaKey(metaSteady), encodeDocument(&after.clock))
-	}
 }
 
 func (w *writes) putEvent(ev *storedEvent) {

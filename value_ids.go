@@ -38,7 +38,7 @@ func parsePlanName(text string) (planName, error) {
 	if !isName(text, maxPlanNameBytes, "_.-") {
 		return "", invalid("plan", "must be 1 to 64 letters, digits and _.- that start with a letter or digit")
 	}
-	return planName(text), nil
+	return planName(strings.Clone(text)), nil // A cached quota must not keep its whole request in memory.
 }
 
 // An endpoint is the caller's name for what was used.
