@@ -52,11 +52,14 @@ func (d *draft) raiseAlerts(ev *event) {
 	}
 	for _, g := range d.measure(ev.day, d.terms.Endpoints.matching(ev.endpoint)) {
 		for _, percent := range d.alertPercents {
-			if g.per == perWindow || !g.size.isFinite() || g.used < (int64(g.size)*percent+99)/100 {
+			threshold := (int64(g.size)*percent + 99) / 100
+			if g.per == perWindow || !g.size.isFinite() || g.used < threshold {
 				break
 			}
 			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent, g.size}
-			if !d.alerted(mark) {
+			// The first release's marks have no size. One stands for this limit unless the event crosses the threshold anew.
+			sizeless := mark
+			if sizeless.size = 0; !d.alerted(mark) && (g.used-ev.quantity < threshold || !d.alerted(sizeless)) {
 				message := alertMessage{"usage.threshold_reached", d.timestamp(), alertData{shownUser(d.user), percent, g.status()}}
 				d.changes.alerts = append(d.changes.alerts, raisedAlert{newULID(d.now), mark, message})
 			}

@@ -173,3 +173,18 @@ func TestAlertOutlivesAWrongClockAndADamagedNeighbour(t *testing.T) {
 	in.deliver(r, 200, `"threshold":80`)
 	equal(t, "alerts that wait", r.records(tableOutbox), 0)
 }
+
+func TestMarkOfTheFirstReleaseYieldsToARaisedLimit(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.record("7", "a", quantity(8)).want(201)
+	in.deliver(r, 200, `"threshold":80`)
+	must(t, r.store.write(func(w *writes) {
+		w.put(alertedKey("7", alertMark{periodStart: utcDay(r.now()), limit: dailyLimit, percent: 80}), nil)
+	}))
+	r.restart()
+	r.record("7", "a").want(201)
+	in.deliver(r, 200)
+	r.setQuota("7", `"daily_limit":100`)
+	r.record("7", "a", quantity(71)).want(201)
+	in.deliver(r, 200, `"threshold":80,"limit":100`)
+}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 )
@@ -122,4 +123,30 @@ func TestHoldMadeAheadLocksNobodyOut(t *testing.T) {
 	r.hold("7", 100).want(201)
 	r.jump(-10 * oneDay)
 	r.consume("7", "a", quantity(100)).want(200)
+}
+
+func TestWrongClockAtAFirstStartLeavesNoDamage(t *testing.T) {
+	upgraded := newRig(t, "EVENT_RETENTION_DAYS=35")
+	upgraded.record("7", "a", keyed("k")).want(201)
+	upgraded.runRetention()
+	must(t, upgraded.store.write(func(w *writes) { w.delete(metaKey(metaSteady)) })) // as the first release leaves it
+	for _, r := range []*rig{upgraded, prepareRig(t, "EVENT_RETENTION_DAYS=35")} {
+		for _, step := range []time.Duration{oneYear, -oneYear} {
+			r.jump(step)
+			r.restart()
+			r.runRetention()
+		}
+		equal(t, "a duplicate", strings.Contains(r.record("7", "a", keyed("k")).want(201).text, "duplicate"), r == upgraded)
+		equal(t, "events", r.verified(), 1)
+	}
+}
+
+func TestHoldRetriedUnderAWrongClockIsBilledOnce(t *testing.T) {
+	r := newRig(t)
+	first := r.hold("7", 3, keyed("k")).want(201).field("hold_id")
+	r.jump(oneYear)
+	second := r.hold("7", 3, keyed("k")).want(201).field("hold_id")
+	r.jump(-oneYear)
+	r.settle(first, 3).want(200, `"day_key":"2027-03-10"`)
+	r.settle(second, 3).want(200, `"duplicate":true`)
 }

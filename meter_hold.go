@@ -45,7 +45,7 @@ func (d *draft) hold(u *usage, first *receipt) (out outcome) {
 		earlier = d.account.hold(first.id)
 	}
 	switch {
-	case earlier == nil || earlier.state == holdReleased || earlier.state == holdOpen && earlier.lapsed(d.now):
+	case earlier == nil || earlier.state == holdReleased:
 		earlier = nil
 	case earlier.state == holdSettled || earlier.expires.After(d.now) && !earlier.isFromTheFuture(d.today):
 		out = d.repeat(first)

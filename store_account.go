@@ -110,8 +110,7 @@ func (a *lockedAccount) alerted(mark alertMark) bool {
 	}
 	value, found, err := a.t.latest.get(alertedKey(a.user, mark))
 	size := decoder{data: value}
-	// A mark of the first release does not say what the limit was.
-	raised := found && (len(value) == 0 || limitSize(size.int()) == mark.size)
+	raised := found && limitSize(size.int()) == mark.size
 	if a.t.fail(err); raised {
 		a.marks = append(a.marks, mark)
 	}

@@ -97,14 +97,17 @@ func (r reader) readSettings() (*settings, error) {
 	zone, _, zoneErr := r.get(metaKey(metaTimezone))
 	clock, clockErr := getDocument[steadyState](r, metaKey(metaSteady))
 	s := &settings{plans: map[planName]*plan{}, closedThrough: closed, timezone: string(zone)}
+	swept, sweptErr := r.metaDay(metaSwept)
 	if clock != nil {
 		s.clock = *clock
+	} else if swept != 0 {
+		s.clock.Now = swept.midnightUTC() // The first release kept no steady clock, but its last sweep shows when it ran.
 	}
 	err := r.scan(key{tablePlans}, key{tablePlans + 1}, func(k key, value []byte) (err error) {
 		s.plans[planName(k[1:])], err = decodeDocument[plan](value)
 		return err
 	})
-	return s, errors.Join(closedErr, zoneErr, clockErr, err)
+	return s, errors.Join(closedErr, zoneErr, clockErr, sweptErr, err)
 }
 
 func (r reader) event(d day, at position) (*storedEvent, error) {

@@ -22,6 +22,15 @@ func (s *store) removeEventsBefore(ctx context.Context, first, tomorrow day) err
 		return err
 	}
 	start, end := key{tableEvents}, eventPrefix(first)
+	// With nothing to remove the mark stays, so a new store under a wrong clock does not set it ahead.
+	found := false
+	err = s.scan(start, end, func(key, []byte) error {
+		found = true
+		return errEnough
+	})
+	if !found {
+		return err
+	}
 	err = s.write(func(w *writes) {
 		w.deleteRange(start, end)
 		w.deleteRange(key{tableVoids}, newKey(tableVoids).day(first))

@@ -37,6 +37,7 @@ func writeEveryRecord(r *rig) (ids sampleIDs) {
 	r.machine().delete("/holds/" + ids.ReleasedHold).want(204)
 	r.closeThrough("2027-03-08").want(200)
 	r.runRetention()
+	must(r.t, r.store.write(func(w *writes) { w.putMetaNumber(metaKeptFrom, int64(dayFromDate(2027, 2, 3))) }))
 	return ids
 }
 
