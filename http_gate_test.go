@@ -39,6 +39,40 @@ func TestMostSpecificPatternNamesTheCall(t *testing.T) {
 	}
 }
 
+func TestPatternsAsFrameworksWriteThem(t *testing.T) {
+	for request, spellings := range map[string][]string{
+		"GET /t/x": {
+			"GET https://api.example.com/t/{id}", "https://api.example.com/t/{id}", "GET t/{id}", "GET *", "*", "GET:/t/{id}", "GET/t/{id}", "GET /t/./{id}",
+			"POST,GET /t/{id}", "post | get /t/{id}", "ALL /t/{id}", "* /t/:id", "GET\u00a0/t/{id}", "GET /t/{id?}", "GET /t/:id?", "GET /t/{id:[^/]+}",
+			"GET /t/{id:[a-z]{1,3}}", "GET /t/[id]", "GET /t/${id}", `GET /t/(\w+)`, `GET /t/:id(\w+)`, "GET /t/x(.:format)", "GET /*/x",
+		},
+		"GET /f/a/b/c": {
+			"GET /f/{proxy+}", "GET /f/{*path}", "GET /f/{**path}", "GET /f/<path:p>", "GET /f/{p:path}", "GET /f/:path*", "GET /f/{p:.*}", "GET /f/.*",
+			"GET /f/**", "GET /f/*path", "GET /f/[...slug]", "GET /f/[[...slug]]",
+		},
+		"GET /a/;k/run": {"GET /a/{x}/run"}, "GET /a//run": {"GET /a/{x}/run"}, "GET /search/;hello": {"GET /search/{q}"},
+		"PURGE /t": {"PURGE /t"}, "GET /": {"GET /", "/"},
+	} {
+		method, uri, _ := strings.Cut(request, " ")
+		for _, spelling := range spellings {
+			limits := newEndpointLimits(map[endpoint]limitSize{endpoint(spelling): 1})
+			name := func(uri string) endpoint {
+				asked, err := parseTarget(method, uri, nil)
+				must(t, err)
+				name, err := asked.endpointUnder(limits)
+				must(t, err)
+				return name
+			}
+			if name(uri) != endpoint(spelling) || uri == "/t/x" && !strings.HasSuffix(spelling, "*") && name("/t/x/y") == endpoint(spelling) {
+				t.Errorf("%q names %s %q, and one level down %q", spelling, request, name(uri), name(uri+"/y"))
+			}
+		}
+	}
+	for _, name := range []endpoint{"chat", "models/gpt", "getter", "image generation"} {
+		equal(t, "patterns of "+string(name), len(parsePatterns(&limit{endpoint: name})), 0)
+	}
+}
+
 func TestGateEndpoint(t *testing.T) {
 	for request, want := range map[string]endpoint{
 		"GET /":                       "GET /",
@@ -54,10 +88,11 @@ func TestGateEndpoint(t *testing.T) {
 		"GET /" + strings.Repeat("é", 200):            endpoint("GET /" + strings.Repeat("é", 125)),
 		"GET /a/%2e%2e/b":                             "GET /b",
 		"GET /images/x%2F..%2F..%2Ffree":              "",
-		"GET /%zz":                                    "",
-		"GET /a%00":                                   "",
-		"GET /a%0Ab":                                  "",
-		"GET /%ff":                                    "",
+		"GET /a/..%2ffree":                            "", "GET /a/%2e.;x%2Ffree": "", "GET /a/b%2F..": "", "GET /a/b%2F..c": "GET /a/b/..c",
+		"GET /%zz":   "",
+		"GET /a%00":  "",
+		"GET /a%0Ab": "",
+		"GET /%ff":   "",
 	} {
 		method, uri, _ := strings.Cut(request, " ")
 		got, err := gateEndpoint(method, uri)

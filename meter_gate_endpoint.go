@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 var (
@@ -14,7 +15,7 @@ var (
 
 	errUnclearPath = &fault{
 		code:   codeBadPath,
-		detail: "servers differ on which endpoint this request means; send it with no . or .. segment, backslash, escaped slash or method override",
+		detail: "servers differ on which endpoint this request means; send it with no . or .. segment, backslash, #, escaped slash or method override",
 	}
 )
 
@@ -27,12 +28,13 @@ type target struct {
 
 func parseTarget(method, uri string, overrides []string) (*target, error) {
 	uri, query, _ := strings.Cut(uri, "?")
+	rawPath := uri
 	uri, _, _ = strings.Cut(uri, "#")
 	decoded, err := url.PathUnescape(uri)
-	if err != nil || !isPlainText(decoded) || !isPlainText(method) || hidesParent(uri) {
+	if err != nil || !isPlainText(decoded) || !isPlainText(method) || decoded != uri && hiddenParent.MatchString(uri) {
 		return nil, errBadPath
 	}
-	t := &target{methods: []string{normalMethod(method)}, rawPath: uri}
+	t := &target{methods: []string{normalMethod(method)}, rawPath: rawPath}
 	for _, override := range append(overrides, methodParameters(query)...) {
 		for method := range strings.SplitSeq(override, ",") {
 			t.methods = append(t.methods, normalMethod(method))
@@ -83,7 +85,7 @@ func (t *target) endpointUnder(limits *endpointLimits) (endpoint, error) {
 		return t.name, nil
 	}
 	patterns := limits.patterns
-	if strings.Contains(t.rawPath, `\`) {
+	if strings.ContainsAny(t.rawPath, `\#`) {
 		return "", errUnclearPath
 	}
 	var found endpoint
@@ -110,38 +112,28 @@ func (t *target) endpointUnder(limits *endpointLimits) (endpoint, error) {
 
 // readings returns the path's segments as each kind of back end would see them.
 func (t *target) readings() [][]string {
-	plain := splitPath(t.rawPath, "/")
-	readings := [][]string{plain}
-	if strings.Contains(t.rawPath, "%") {
-		// Some decode before they split, some take a backslash for a slash, and some decode twice.
-		decoded := unescapeIfValid(t.rawPath)
-		readings = append(readings, splitPath(decoded, "/"), splitPath(unescapeIfValid(decoded), `/\`))
-		for i, segment := range plain {
-			plain[i] = strings.ToLower(strings.TrimSpace(unescapeIfValid(segment)))
-		}
+	plain := strings.Split(strings.Trim(t.rawPath, "/"), "/") // Some keep an empty segment, or one that is all ;parameters.
+	for i, segment := range plain {
+		name, _, _ := strings.Cut(segment, ";")
+		plain[i] = strings.ToLower(strings.TrimSpace(unescapeIfValid(name)))
 	}
-	if strings.HasPrefix(t.rawPath, "//") && len(plain) > 0 {
-		readings = append(readings, plain[1:]) // A URL parser takes the first segment for a host.
+	// Some decode before they split, and some also decode twice or take a backslash for a slash.
+	decoded := unescapeIfValid(t.rawPath)
+	clean := splitPath(decoded, "/")
+	readings := [][]string{clean}
+	if len(clean) > 0 && !slices.Equal(plain, clean) || strings.ContainsAny(decoded, `%\`) {
+		readings = append(readings, plain, splitPath(unescapeIfValid(decoded), `/\`))
+	}
+	// The first segment is a host to a URL parser after "//", and a script to PHP.
+	if len(clean) > 0 && (strings.HasPrefix(t.rawPath, "//") || strings.HasSuffix(clean[0], ".php")) {
+		readings = append(readings, clean[1:])
 	}
 	return readings
 }
 
-// hidesParent finds a ".." beside an escaped slash. The gate would follow it and
+// hiddenParent matches a ".." beside an escaped slash. The gate would follow it and
 // most back ends would not, so the client could choose what it is charged for.
-func hidesParent(rawPath string) bool {
-	if !strings.Contains(rawPath, "%") {
-		return false
-	}
-	for segment := range strings.SplitSeq(rawPath, "/") {
-		decoded, _ := url.PathUnescape(segment)
-		for part := range strings.SplitSeq(decoded, "/") {
-			if name, _, _ := strings.Cut(part, ";"); name == ".." && part != decoded {
-				return true
-			}
-		}
-	}
-	return false
-}
+var hiddenParent = regexp.MustCompile(`(?i)%2f(\.|%2e){2}(;|%3b|/|%2f|$)|(^|/)(\.|%2e){2}((;|%3b)[^/]*)?%2f`)
 
 // identifier matches a path segment that is a number, a UUID or a ULID, in lower case.
 var identifier = regexp.MustCompile(`^(\d+|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|[0-7][\da-hjkmnp-tv-z]{25})$`)
@@ -163,39 +155,48 @@ type patternSegment struct {
 // compilePatterns returns the limits that name a path, the most specific first.
 func compilePatterns(limits []limit) (patterns []pattern) {
 	for i := range limits {
-		if p, ok := parsePattern(&limits[i]); ok {
-			patterns = append(patterns, p)
-		}
+		patterns = append(patterns, parsePatterns(&limits[i])...)
 	}
 	slices.SortStableFunc(patterns, comparePatterns)
 	return patterns
 }
 
-func parsePattern(l *limit) (p pattern, ok bool) {
-	method, path, hasPath := strings.Cut(string(l.endpoint), "/")
-	p = pattern{limit: l, method: normalMethod(method)}
-	if p.method == "*" || p.method == "ANY" {
-		p.method = ""
+// These read a route as the common frameworks write it: its methods and its path, each
+// parameter in the path, and those parameters that take the rest of it.
+var (
+	routeParts = regexp.MustCompile(`(?i)^(?:((?:(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|ANY|ALL)\b[\s\pZ,|:]*)+)(?:https?://[^/]*)?(.+)|(?:([\w*-]+) +)?(?:https?://[^/]*)?(/.*|\*))$`)
+	parameter  = regexp.MustCompile(`\$?\{(?:[^{}]|\{[^{}]*})*}|<[^>]*>|\[[^]]*]+|\([^)]*\)|/:[^/(]+(?:\([^)]*\))?|\.[*+]|\*+\w*`)
+	catchAll   = regexp.MustCompile(`^\{?\*|\.\.\.|\.[*+]|^(\{|/:)\w+[*+]|^<path:|:path}`)
+)
+
+// parsePatterns returns one pattern for each method that a limit names, or none if it names no path.
+func parsePatterns(l *limit) (patterns []pattern) {
+	parts := routeParts.FindStringSubmatch(string(l.endpoint))
+	if parts == nil {
+		return nil
 	}
-	path, _, _ = strings.Cut(path, "?")
-	texts := splitPath(unescapeIfValid(path), "/")
+	route := parameter.ReplaceAllStringFunc(strings.TrimSuffix(parts[2]+parts[4], "(.:format)"), func(name string) string {
+		slash := name[:len(name)-len(strings.TrimPrefix(name, "/"))]
+		if catchAll.MatchString(name) {
+			return slash + "**"
+		}
+		return slash + "*"
+	})
+	route, _, _ = strings.Cut(route, "?")
+	p, texts := pattern{limit: l}, splitPath(path.Clean("/"+unescapeIfValid(route)), "/")
 	for i, text := range texts {
-		isRest := strings.HasPrefix(text, "*") && !strings.Contains(text, ".") || strings.HasSuffix(text, "...}")
-		if p.takesRest = isRest && i == len(texts)-1; !p.takesRest {
-			p.segments = append(p.segments, parseSegment(text))
+		if p.takesRest = text == "**" && i == len(texts)-1; !p.takesRest {
+			prefix, _, wild := strings.Cut(text, "*")
+			p.segments = append(p.segments, patternSegment{prefix, text[strings.LastIndexByte(text, '*')+1:], wild})
 		}
 	}
-	return p, hasPath && (method == "" || strings.HasSuffix(method, " ")) || l.endpoint == "*"
-}
-
-func parseSegment(text string) patternSegment {
-	if strings.HasPrefix(text, ":") {
-		return patternSegment{wild: true}
+	for _, method := range strings.FieldsFunc(cmp.Or(parts[1], parts[3], "*"), func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(",|:", r) }) {
+		if p.method = normalMethod(method); p.method == "*" || p.method == "ANY" || p.method == "ALL" {
+			p.method = ""
+		}
+		patterns = append(patterns, p)
 	}
-	if first, last := strings.IndexAny(text, "{<*"), strings.LastIndexAny(text, "}>*"); 0 <= first && first <= last {
-		return patternSegment{prefix: text[:first], suffix: text[last+1:], wild: true}
-	}
-	return patternSegment{prefix: text}
+	return patterns
 }
 
 // comparePatterns works from the left: text comes before a wildcard, and a wildcard before the rest.
@@ -240,8 +241,8 @@ func (s patternSegment) matches(text string) bool {
 
 // matchesWithFormat takes images.json for images, as Rails and Spring do.
 func (s patternSegment) matchesWithFormat(text string) bool {
-	dot := strings.LastIndexByte(text, '.')
-	return dot > 0 && s.matches(text[:dot])
+	first, last := strings.IndexByte(text, '.'), strings.LastIndexByte(text, '.')
+	return first > 0 && (s.matches(text[:first]) || s.matches(text[:last]))
 }
 
 func normalMethod(method string) string {

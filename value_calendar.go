@@ -173,10 +173,10 @@ func lastOccurrence(dayOfMonth int, onOrBefore day) day {
 	return occurrence(dayOfMonth, onOrBefore, -1)
 }
 
-// timeParts splits a time into its date and clock, its offset, and the zone's name that may follow.
+// timeParts splits a time into its date and clock, its offset, and the zone's name on either side of that.
 // Go's monotonic reading, "m=+0.5", may come last.
-var timeParts = regexp.MustCompile(`^(.*?\d(?::\d\d|T\d{6})(?:[.,]\d+)?) ?(?:(?:UTC|GMT)?([+-]\d\d(?::?\d\d)?)(?: [+-]\d+)?|Z|UTC|GMT)` +
-	`(?: [A-Z][\w/+-]*| ?\[[^]]+]| \([^)]+\))?(?: M=[+-][\d.]+)?$`)
+var timeParts = regexp.MustCompile(`^(.*?\d(?::\d\d|T\d{6})(?:[.,]\d+)?) ?(?:(?:[A-Z]{3,5} ?)?([+-]\d\d(?::?\d\d)?)(?::00| [+-]\d+)?|Z|UTC|GMT)` +
+	`(?: [A-Z][\w/+-]*| ?(?:\[[^]]+])+| \([^)]+\))?(?: M=[+-][\d.]+)?$`)
 
 // A layout with seconds also takes a fraction after them.
 var timeLayouts = []string{

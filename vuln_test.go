@@ -475,14 +475,14 @@ func TestV29_PathSpellingsShareOneLimit(t *testing.T) {
 	r.unchanged(func() {
 		for _, uri := range []string{
 			"/IMAGES/2", "/images/3/", "//images//4", "/%69mages/6", "/images;v=1/7?x=1", "/images%2F8", "/images/a%2Fb", "/images%5C9", "/%2569mages",
-			"/images/507f1f77bcf86cd799439011", "/images.json", "/images.", "/images%20", "//host/images", "/a/2?x=%&%5Fmethod=%64elete", "/a/2?.method=delete",
+			"/images/507f1f77bcf86cd799439011", "/images.json", "/images.", "/images.a.b", "/index.php/images", "/images%20", "//host/images", "/a/2?x=%&%5Fmethod=%64elete", "/a/2?.method=delete",
 		} {
 			r.gate("/gate", secret, uri).want(429, `"reason":"endpoint_limits"`)
 		}
 		for _, header := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override", "X_HTTP_METHOD_OVERRIDE"} {
 			r.gate("/gate", secret, "/a/2", header, "get, delete").want(429)
 		}
-		for _, uri := range []string{"/images/../x", "/images/%2e%2E", "/x/..;/images", "/images/./4", `/images\4`, "/a/free?_method=DELETE"} {
+		for _, uri := range []string{"/images/../x", "/images/%2e%2E", "/x/..;/images", "/images/./4", "/images/#x", `/images\4`, "/a/free?_method=DELETE"} {
 			r.gate("/gate", secret, uri).want(403, `"code":"bad_path"`)
 		}
 	})

@@ -46,7 +46,7 @@ var removals = []removal{
 	{"V29", "meter_gate_endpoint.go", `slices.Contains(path, ".") || slices.Contains(path, "..")`, `false`},
 	{"V29", "meter_gate_endpoint.go", `range t.methods`, `range t.methods[:1]`},
 	{"V29", "meter_gate_endpoint.go", `found != "" && found != patterns[i].limit.endpoint`, `false`},
-	{"V29", "meter_gate_endpoint.go", `dot > 0 && `, `false && `},
+	{"V29", "meter_gate_endpoint.go", `first > 0 && `, `false && `},
 	{"V30", "meter_usage.go", `first.work != u.work`, `false`},
 	{"V31", "http_shares.go", `s.reports == maxHolderReports || `, ``},
 	{"V31", "http_exchange.go", "x.status = status\n\tx.yieldTurn()", `x.status = status`},
