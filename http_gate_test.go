@@ -48,7 +48,7 @@ func TestPatternsAsFrameworksWriteThem(t *testing.T) {
 		},
 		"GET /f/a/b/c": {
 			"GET /f/{proxy+}", "GET /f/{*path}", "GET /f/{**path}", "GET /f/<path:p>", "GET /f/{p:path}", "GET /f/:path*", "GET /f/{p:.*}", "GET /f/.*",
-			"GET /f/**", "GET /f/*path", "GET /f/[...slug]", "GET /f/[[...slug]]",
+			"GET /f*", "GET /f/**", "GET /f/*path", "GET /f/[...slug]", "GET /f/[[...slug]]",
 		},
 		"GET /a/;k/run": {"GET /a/{x}/run"}, "GET /a//run": {"GET /a/{x}/run"}, "GET /search/;hello": {"GET /search/{q}"},
 		"PURGE /t": {"PURGE /t"}, "GET /": {"GET /", "/"},

@@ -185,7 +185,7 @@ func parsePatterns(l *limit) (patterns []pattern) {
 	route, _, _ = strings.Cut(route, "?")
 	p, texts := pattern{limit: l}, splitPath(path.Clean("/"+unescapeIfValid(route)), "/")
 	for i, text := range texts {
-		if p.takesRest = text == "**" && i == len(texts)-1; !p.takesRest {
+		if p.takesRest = strings.HasSuffix(text, "**") && i == len(texts)-1; !p.takesRest || text != "**" {
 			prefix, _, wild := strings.Cut(text, "*")
 			p.segments = append(p.segments, patternSegment{prefix, text[strings.LastIndexByte(text, '*')+1:], wild})
 		}
