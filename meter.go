@@ -104,6 +104,7 @@ type draft struct {
 	receiptAt map[idempotencyKey]int
 }
 
+// A sumKey is what account.used is asked about.
 type sumKey struct {
 	days     span
 	endpoint endpoint

@@ -81,10 +81,10 @@ func splitPath(path, separators string) (segments []string) {
 // endpointUnder names the target by the most specific pattern that matches it. Back ends read some
 // spellings in different ways, so each reading is tried, and they must not lead to two limits.
 func (t *target) endpointUnder(limits *endpointLimits) (endpoint, error) {
-	if limits == nil || len(limits.patterns) == 0 {
+	if limits == nil || len(limits.patterns()) == 0 {
 		return t.name, nil
 	}
-	patterns := limits.patterns
+	patterns := limits.patterns()
 	if strings.ContainsAny(t.rawPath, `\#`) {
 		return "", errUnclearPath
 	}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 )
 
@@ -133,8 +134,8 @@ func (t *terms) limits(list []limit, endpoints []limit) []limit {
 
 // endpointLimits are daily limits by endpoint. A nil one has none.
 type endpointLimits struct {
-	sorted   []limit   // in compareFold order
-	patterns []pattern // the same limits as the gate reads them
+	sorted   []limit          // in compareFold order
+	patterns func() []pattern // the same limits as the gate reads them, compiled at its first call
 }
 
 func newEndpointLimits(sizes map[endpoint]limitSize) *endpointLimits {
@@ -143,7 +144,7 @@ func newEndpointLimits(sizes map[endpoint]limitSize) *endpointLimits {
 		sorted = append(sorted, limit{name: endpointLimit, meter: units, per: perDay, endpoint: name, size: size})
 	}
 	slices.SortFunc(sorted, func(a, b limit) int { return compareFold(a.endpoint, b.endpoint) })
-	return &endpointLimits{sorted, compilePatterns(sorted)}
+	return &endpointLimits{sorted, sync.OnceValue(func() []pattern { return compilePatterns(sorted) })}
 }
 
 func (e *endpointLimits) all() []limit {

@@ -72,11 +72,11 @@ func (a *lockedAccount) used(days span, name endpoint) int64 {
 		return a.day(days.from).usedBy(name)
 	}
 	for _, cached := range a.sums {
-		if cached.days == days && cached.endpoint == name {
+		if cached.sumKey == (sumKey{days, name}) {
 			return cached.used
 		}
 	}
-	sum := spanUsage{days: days, endpoint: name}
+	sum := spanUsage{sumKey: sumKey{days, name}}
 	for i := range a.days {
 		if days.contains(a.days[i].day) {
 			sum.used += a.days[i].usedBy(name)

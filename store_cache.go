@@ -40,9 +40,8 @@ type accountData struct {
 
 // A spanUsage is the answer to account.used for several days, kept up to date.
 type spanUsage struct {
-	days     span
-	endpoint endpoint
-	used     int64
+	sumKey
+	used int64
 }
 
 func (a *accountData) cachedDay(d day) *dayUsage {
