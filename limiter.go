@@ -22,7 +22,7 @@ type limiter[K comparable] struct {
 
 type limiterShard[K comparable] struct {
 	mu      sync.Mutex
-	windows map[K]*window[K]
+	windows map[K]*keyWindow[K]
 	byState [windowStates]windowHeap[K]
 }
 
@@ -36,7 +36,7 @@ const (
 	windowStates
 )
 
-type window[K comparable] struct {
+type keyWindow[K comparable] struct {
 	key   K
 	ends  time.Duration
 	count int64
@@ -46,7 +46,7 @@ type window[K comparable] struct {
 
 // isLive is false for a window that was opened under a longer rate. The second
 // of slack is for calls that reach the lock out of order.
-func (w *window[K]) isLive(now time.Duration, r rate) bool {
+func (w *keyWindow[K]) isLive(now time.Duration, r rate) bool {
 	return now < w.ends && w.ends-now <= r.window+time.Second
 }
 
@@ -72,7 +72,7 @@ func newLimiter[K comparable](capacity int, now time.Time) *limiter[K] {
 	l := &limiter[K]{seed: maphash.MakeSeed(), epoch: now}
 	l.shards = make([]limiterShard[K], min(max(capacity/minShardSize, 1), maxShards))
 	for i := range l.shards {
-		l.shards[i].windows = map[K]*window[K]{}
+		l.shards[i].windows = map[K]*keyWindow[K]{}
 	}
 	l.spare.Store(int64(capacity - len(l.shards)))
 	return l
@@ -98,7 +98,7 @@ func (l *limiter[K]) take(key K, r rate, at time.Time) allowance {
 		} else {
 			heap.Remove(&shard.byState[w.state], int(w.index))
 		}
-		*w = window[K]{key: key, ends: now + r.window}
+		*w = keyWindow[K]{key: key, ends: now + r.window}
 		heap.Push(&shard.byState[windowOpen], w)
 	}
 	state := windowBlocked
@@ -128,14 +128,14 @@ func (l *limiter[K]) peek(key K, r rate, at time.Time) allowance {
 }
 
 // makeRoom finds a window for a newcomer: an expired one, else a new one, else a live one.
-func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *window[K] {
+func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *keyWindow[K] {
 	for state, windows := range shard.byState {
 		if len(windows) > 0 && windows[0].ends <= now {
 			return shard.dropSoonest(state)
 		}
 	}
 	if len(shard.windows) == 0 || l.spare.Load() > 0 && l.spare.Add(-1) >= 0 {
-		return new(window[K])
+		return new(keyWindow[K])
 	}
 	l.evictions.Add(1)
 	state := 0
@@ -145,8 +145,8 @@ func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *window
 	return shard.dropSoonest(state)
 }
 
-func (s *limiterShard[K]) dropSoonest(state int) *window[K] {
-	w := heap.Pop(&s.byState[state]).(*window[K])
+func (s *limiterShard[K]) dropSoonest(state int) *keyWindow[K] {
+	w := heap.Pop(&s.byState[state]).(*keyWindow[K])
 	delete(s.windows, w.key)
 	return w
 }
@@ -162,7 +162,7 @@ func (l *limiter[K]) size() (keys int64) {
 }
 
 // A windowHeap keeps the window that ends soonest on top. It implements heap.Interface.
-type windowHeap[K comparable] []*window[K]
+type windowHeap[K comparable] []*keyWindow[K]
 
 func (h windowHeap[K]) Len() int           { return len(h) }
 func (h windowHeap[K]) Less(i, j int) bool { return h[i].ends < h[j].ends }
@@ -173,7 +173,7 @@ func (h windowHeap[K]) Swap(i, j int) {
 }
 
 func (h *windowHeap[K]) Push(pushed any) {
-	w := pushed.(*window[K])
+	w := pushed.(*keyWindow[K])
 	w.index = int32(len(*h))
 	*h = append(*h, w)
 }

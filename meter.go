@@ -2,8 +2,7 @@ package main
 
 import (
 	"context"
-	"slices"
-	"sort"
+	"errors"
 	"time"
 )
 
@@ -23,6 +22,7 @@ type meterOptions struct {
 	alertPercents []int64 // empty when nobody receives alerts
 	retentionDays int     // 0 keeps events for good
 	uptime        func() time.Duration
+	isShared      bool // Other instances use the ledger too, so it must remember the gate's answers.
 }
 
 // openMeter also returns the zone that the ledger had before, which is "" for a new one.
@@ -60,20 +60,36 @@ func (m *meter) conditions(at moment) conditions {
 // timestamp is the time as records show it.
 func (c *conditions) timestamp() time.Time { return c.now.UTC().Truncate(time.Millisecond) }
 
-// update runs a rule on a draft of each account in the scope. It is the one path of every write to a user.
-func (m *meter) update(ctx context.Context, s scope, rule func([]draft) error) error {
-	return m.ledger.update(ctx, s, func(at moment, accounts []account) ([]changes, error) {
-		c, all, drafts := m.conditions(at), make([]changes, len(accounts)), make([]draft, len(accounts))
+// update runs a rule on a draft of each account in the scope, and of their pools. It is the one path of every write to a user.
+func (m *meter) update(ctx context.Context, s scope, rule func(drafts) error) error {
+	err := m.ledger.update(ctx, s, func(at moment, accounts []account) ([]changes, error) {
+		c, changed, all := m.conditions(at), make([]changes, len(accounts)), make(drafts, len(accounts))
 		for i, a := range accounts {
-			drafts[i] = draft{conditions: c, user: s.users[i], account: a, terms: c.termsOf(a.quota()), changes: &all[i]}
+			all[i] = c.draftOf(a, &changed[i])
+			all[i].account, all[i].others = a, all
 		}
-		return all, rule(drafts)
+		if missing := all.joinPools(s.users); missing != nil {
+			return nil, missing
+		}
+		if err := rule(all); err != nil {
+			return nil, err
+		}
+		if first := at.firstUses(changed); first != nil {
+			return nil, first
+		}
+		return changed, nil
 	})
+	if first, stopped := errors.AsType[firstUse](err); stopped {
+		if err = m.markUsed(ctx, first); err == nil {
+			return m.update(ctx, s, rule)
+		}
+	}
+	return err
 }
 
 // updateUser is update for a write to one user that adds no usage.
 func (m *meter) updateUser(ctx context.Context, user userID, rule func(*draft) error) error {
-	return m.update(ctx, scope{users: []userID{user}, writes: 1}, func(drafts []draft) error { return rule(&drafts[0]) })
+	return m.update(ctx, scope{users: []userID{user}, writes: 1}, func(all drafts) error { return firstError(user.checkWritable(), rule(all.of(user))) })
 }
 
 // configure runs a rule on a copy of the settings.
@@ -89,41 +105,12 @@ func (m *meter) read(ctx context.Context, use func(conditions, view) error) erro
 	return m.ledger.read(ctx, func(v view) error { return use(m.conditions(v.moment()), v) })
 }
 
-// A draft is an account with the changes that a call has decided on so far, so that the later
-// events of a batch see the earlier ones. Dropping it undoes them.
-type draft struct {
-	conditions
-	user        userID
-	account     account
-	terms       terms
-	changes     *changes
-	newCounters []counter // those that the events are the first to count under
-
-	// These two keep a long batch from reading all its earlier events for each one. Most calls leave them nil.
-	sums      map[sumKey]partialSum
-	receiptAt map[idempotencyKey]int
-}
-
-// A sumKey is what account.used is asked about.
-type sumKey struct {
-	days     span
-	endpoint endpoint
-}
-
-// A partialSum is the units in the first so many of a draft's events.
-type partialSum struct{ units, events int64 }
-
-func (d *draft) used(days span, name endpoint) int64 {
-	sum, events := d.sums[sumKey{days, name}], d.changes.events
-	for ; sum.events < int64(len(events)); sum.events++ {
-		if ev := &events[sum.events]; days.contains(ev.day) && name.includes(ev.countedAs) {
-			sum.units += ev.quantity
-		}
-	}
-	if len(events) > 8 {
-		d.sums = with(d.sums, sumKey{days, name}, sum)
-	}
-	return d.account.used(days, name) + sum.units
+func (m *meter) settings(ctx context.Context) (current *settings, err error) {
+	err = m.read(ctx, func(c conditions, _ view) error {
+		current = c.settings
+		return nil
+	})
+	return current, err
 }
 
 // with sets a key in a map that may still be nil.
@@ -133,56 +120,4 @@ func with[K comparable, V any](m map[K]V, key K, value V) map[K]V {
 	}
 	m[key] = value
 	return m
-}
-
-// counterFor returns the name that an endpoint is summed under. Once the day is full,
-// a new endpoint goes under its limit's spelling, or else under (other).
-func (d *draft) counterFor(on day, name endpoint) endpoint {
-	has, counters := d.account.hasCounter(on, name)
-	for i := 0; i < len(d.newCounters) && !has; i++ {
-		if c := &d.newCounters[i]; c.day == on {
-			has, counters = c.endpoint == name, counters+1
-		}
-	}
-	switch listed := d.terms.Endpoints.matching(name); {
-	case has:
-		return name
-	case counters < maxDayEndpoints:
-		d.newCounters = append(d.newCounters, counter{day: on, endpoint: name})
-		return name
-	case listed != nil:
-		return listed[0].endpoint
-	}
-	return otherEndpoints
-}
-
-func (d *draft) receipt(key idempotencyKey) *receipt {
-	for i := len(d.receiptAt); i < len(d.changes.receipts); i++ {
-		d.receiptAt = with(d.receiptAt, d.changes.receipts[i].key, i)
-	}
-	if i, drafted := d.receiptAt[key]; drafted {
-		return &d.changes.receipts[i]
-	}
-	return d.account.receipt(key)
-}
-
-func (d *draft) alerted(mark alertMark) bool {
-	return d.account.alerted(mark) || slices.ContainsFunc(d.changes.alerts, func(a raisedAlert) bool { return a.mark == mark })
-}
-
-// liveHolds leaves out those that were made while the clock was days ahead, which expire last.
-func (d *draft) liveHolds() []hold {
-	holds := d.account.liveHolds()
-	return holds[:sort.Search(len(holds), func(i int) bool { return holds[i].isFromTheFuture(d.today) })]
-}
-
-// held sums the live holds that a gauge covers, but for one that this call ends.
-func (d *draft) held(g *gauge) (held int64) {
-	holds, ended := d.liveHolds(), d.changes.oldHold
-	for i := range holds {
-		if h := &holds[i]; g.covers(h.day, h.endpoint) && (ended == nil || ended.id != h.id) {
-			held += h.quantity
-		}
-	}
-	return held
 }

@@ -9,10 +9,10 @@ import (
 )
 
 // An alertMark is a threshold of one limit in one period. Each alerts a user once,
-// and again if the limit's size is changed.
+// and again if the limit's size, with its grants, is changed. Only the last size is kept.
 type alertMark struct {
 	periodStart day
-	limit       reason
+	limit       string   // its policy
 	endpoint    endpoint // in lower case
 	percent     int64
 	size        limitSize
@@ -32,8 +32,7 @@ type alertMessage struct {
 }
 
 type alertData struct {
-	User      shownUser `json:"user_id"`
-	Threshold int64     `json:"threshold"`
+	Threshold int64 `json:"threshold"`
 	limitStatus
 }
 
@@ -50,17 +49,19 @@ func (d *draft) raiseAlerts(ev *event) {
 	if len(d.alertPercents) == 0 {
 		return
 	}
-	for _, g := range d.measure(ev.day, d.terms.Endpoints.matching(ev.endpoint)) {
+	cost := ev.tally()
+	for _, g := range d.measure(nil, ev.day, &cost, ev.endpoint) {
 		for _, percent := range d.alertPercents {
-			threshold := (int64(g.size)*percent + 99) / 100
-			if g.per == perWindow || !g.size.isFinite() || g.used < threshold {
+			size := g.capacity()
+			threshold := (size*percent + 99) / 100
+			if g.per.isWindow() || size <= 0 || g.used < threshold {
 				break
 			}
-			mark := alertMark{g.days.from, g.name, endpoint(strings.ToLower(string(g.endpoint))), percent, g.size}
+			mark := alertMark{g.days.from, g.policy(), endpoint(strings.ToLower(string(g.endpoint))), percent, limitSize(size)}
 			// The first release's marks have no size. One stands for this limit unless the event crosses the threshold anew.
 			sizeless := mark
-			if sizeless.size = 0; !d.alerted(mark) && (g.used-ev.quantity < threshold || !d.alerted(sizeless)) {
-				message := alertMessage{"usage.threshold_reached", d.timestamp(), alertData{shownUser(d.user), percent, g.status()}}
+			if sizeless.size = 0; !d.alerted(mark) && (g.used-cost.of(g.meter) < threshold || !d.alerted(sizeless)) {
+				message := alertMessage{"usage.threshold_reached", d.timestamp(), alertData{percent, g.status()}}
 				d.changes.alerts = append(d.changes.alerts, raisedAlert{newULID(d.now), mark, message})
 			}
 		}

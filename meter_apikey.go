@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -34,17 +33,30 @@ type apiKey struct {
 // A keyOwner is the part of an apiKey that each call needs.
 type keyOwner struct {
 	user    userID
+	key     ulid.ULID
 	expires int64 // Unix milliseconds, or 0 for never
 }
 
-// createKey fills in the key's id and time, and returns its secret.
+func (k *apiKey) owner() keyOwner {
+	if k.ExpiresAt.IsZero() {
+		return keyOwner{k.User, k.ID, 0}
+	}
+	return keyOwner{k.User, k.ID, k.ExpiresAt.UnixMilli()}
+}
+
+var errKeyExists = &fault{code: codeKeyExists, field: "key_sha256", detail: "a key with this hash exists already; GET /keys lists them"}
+
+// createKey fills in the key's id and time. It returns a new secret, unless the key came with the hash of one.
 func (m *meter) createKey(ctx context.Context, by actor, k *apiKey) (secret string, err error) {
-	secret = apiKeyPrefix + rand.Text()
+	if k.hash == (keyHash{}) {
+		secret = apiKeyPrefix + rand.Text()
+		k.hash = hashKey(secret)
+	}
 	err = m.updateUser(ctx, k.User, func(d *draft) error {
 		if !k.ExpiresAt.IsZero() && !k.ExpiresAt.After(d.now) {
 			return invalid("expires_at", "must be in the future")
 		}
-		k.ID, k.CreatedAt, k.hash = newULID(d.now), d.timestamp(), hashKey(secret)
+		k.ID, k.CreatedAt = newULID(d.now), d.timestamp()
 		d.changes.addedKey, d.changes.audit = k, d.audit(by, "key.create", k.ID.String(), nil, k)
 		return nil
 	})
@@ -75,14 +87,14 @@ func (m *meter) listKeys(ctx context.Context, user userID, after ulid.ULID, visi
 	return m.ledger.read(ctx, func(v view) error { return v.apiKeys(user, after, visit) })
 }
 
-// keyUser returns the holder of a live key, or "" for any other text.
-func (m *meter) keyUser(ctx context.Context, secret string, now time.Time) (userID, error) {
-	if !strings.HasPrefix(secret, apiKeyPrefix) {
-		return "", nil
+// liveKey returns the owner of a live key, or the zero value for any other text.
+func (m *meter) liveKey(ctx context.Context, secret string, now time.Time) (keyOwner, error) {
+	if secret == "" {
+		return keyOwner{}, nil
 	}
 	owner, err := m.ledger.keyOwner(ctx, hashKey(secret))
 	if owner.expires != 0 && now.UnixMilli() >= owner.expires {
-		return "", err
+		return keyOwner{}, err
 	}
-	return owner.user, err
+	return owner, err
 }

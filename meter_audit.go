@@ -25,11 +25,13 @@ type auditEntry struct {
 // audited are the values that an entry can show. Nil stands for none.
 type audited interface{ isAudited() }
 
-func (plan) isAudited()        {}
-func (quotaRecord) isAudited() {}
-func (apiKey) isAudited()      {}
-func (eventRecord) isAudited() {}
-func (closeRecord) isAudited() {}
+func (plan) isAudited()          {}
+func (quotaRecord) isAudited()   {}
+func (apiKey) isAudited()        {}
+func (eventRecord) isAudited()   {}
+func (closeRecord) isAudited()   {}
+func (declaredMeter) isAudited() {}
+func (grantRecord) isAudited()   {}
 
 func (c *conditions) audit(by actor, action, target string, before, after audited) *auditEntry {
 	return &auditEntry{c.timestamp(), by, action, target, before, after}

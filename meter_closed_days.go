@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"math"
 )
 
 // A closeRecord is the last closed day as replies and the audit trail show it.
@@ -37,9 +39,25 @@ func (m *meter) reopen(ctx context.Context, by actor) (closed day, err error) {
 		if c.closedThrough < today {
 			return nil, errNothingToReopen
 		}
-		closed, err = v.lastCloseBefore(today)
+		closed, err = lastCloseBefore(v, today)
 		next.closedThrough = closed
 		return c.audit(by, "usage.reopen", c.closedThrough.String(), auditedClose(c.closedThrough), auditedClose(closed)), err
+	})
+	return closed, err
+}
+
+// lastCloseBefore returns the latest close on the audit trail that ended before a day, or 0.
+func lastCloseBefore(v view, d day) (closed day, err error) {
+	err = v.audit(math.MaxUint64, func(_ position, stored json.RawMessage) error {
+		var entry struct {
+			Action string
+			After  closeRecord
+		}
+		if err := json.Unmarshal(stored, &entry); err != nil || entry.Action != actionClose || day(*entry.After.Through) >= d {
+			return err
+		}
+		closed = day(*entry.After.Through)
+		return errEnough
 	})
 	return closed, err
 }

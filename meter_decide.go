@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"math"
 	"slices"
 	"time"
@@ -14,121 +15,74 @@ const (
 	monthlyLimit  reason = "monthly_limit"
 	endpointLimit reason = "endpoint_limits"
 	rateLimit     reason = "rate_limit"
+	meterLimit    reason = "meter_limit"
 	suspended     reason = "suspended"
 	tooManyHolds  reason = "open_holds"
 )
-
-// never is the wait of a refusal that time alone will not lift.
-const never = time.Duration(math.MaxInt64)
-
-// A gauge is a limit in one period, and how much of it is taken.
-type gauge struct {
-	limit
-	used, held int64
-	days       span // empty for a window
-	resets     time.Time
-}
-
-// emptyGauges places a user's limits in the periods that hold a day.
-func (c *conditions) emptyGauges(t *terms, on day, endpoints []limit) []gauge {
-	limits := t.limits(make([]limit, 0, 4), endpoints)
-	gauges := make([]gauge, len(limits))
-	for i, l := range limits {
-		g := &gauges[i]
-		switch g.limit = l; l.per {
-		case perDay:
-			g.days = span{on, on}
-		case perMonth:
-			g.days = t.quota.Billing.cycle(on)
-		case perWindow:
-			continue
-		}
-		g.resets = c.calendar.start(g.days.to + 1)
-		g.window = g.resets.Sub(c.calendar.start(g.days.from))
-	}
-	return gauges
-}
-
-// measure returns the user's gauges on a day, with the limits of the given endpoints.
-func (d *draft) measure(on day, endpoints []limit) []gauge {
-	gauges := d.emptyGauges(&d.terms, on, endpoints)
-	for i := range gauges {
-		if g := &gauges[i]; g.per == perWindow {
-			window := d.account.window(g.rate())
-			g.used, g.resets = window.used, d.now.Add(window.resetsIn)
-		} else {
-			g.used, g.held = d.used(g.days, g.endpoint), d.held(g)
-		}
-	}
-	return gauges
-}
-
-func (g *gauge) rate() rate { return rate{int64(g.size), g.window} }
-
-func (g *gauge) room() int64 { return max(0, int64(g.size)-g.used-g.held) }
-
-// cost is what a call of some quantity takes from the gauge.
-func (g *gauge) cost(quantity int64) int64 {
-	if g.meter == calls {
-		return 1
-	}
-	return quantity
-}
-
-// covers reports whether usage of a day and an endpoint counts in the gauge.
-func (g *gauge) covers(d day, name endpoint) bool {
-	return g.per != perWindow && g.days.contains(d) && g.endpoint.includes(name)
-}
-
-// wait returns how long it will be until the gauge has room for a cost.
-func (g *gauge) wait(cost int64, holds []hold, now time.Time) time.Duration {
-	if cost > int64(g.size) {
-		return never
-	}
-	lacking := g.used + g.held + cost - int64(g.size)
-	for i := 0; i < len(holds) && holds[i].expires.Before(g.resets); i++ {
-		if h := &holds[i]; g.covers(h.day, h.endpoint) {
-			if lacking -= h.quantity; lacking <= 0 {
-				return h.expires.Sub(now)
-			}
-		}
-	}
-	return g.resets.Sub(now)
-}
 
 // A decision says whether a call may go on, and where its user stands.
 type decision struct {
 	verdict
 	user   userID
 	now    time.Time
-	gauges []gauge // The first is today's, even for a user who has no daily limit.
+	gauges []gauge // The first is the user's units today, even if they have no limit. The pool's come last.
 }
 
 type verdict struct {
 	allowed   bool
-	overLimit bool // It is allowed only because limits are not enforced.
+	overLimit bool // It is allowed only because a limit is not enforced.
 	reason    reason
+	refusedBy *gauge // if a limit is the reason
 	wait      time.Duration
 }
 
-// decide is where every limit is decided. A call passes only if every limit has room. If several
-// lack it, the one with the longest wait is the reason.
-func (d *draft) decide(name endpoint, quantity int64) decision {
-	gauges, v := d.measure(d.today, d.terms.Endpoints.matching(name)), verdict{allowed: true}
+// plainCall is the cost of a call that names nothing: one unit.
+var plainCall = &tally{total: total{1, 1}}
+
+// decide is where every limit is decided. A call passes only if every enforced limit of its user and
+// its pool has room. If several lack it, the one with the longest wait is the reason.
+func (d *draft) decide(name endpoint, cost *tally) decision {
+	gauges := d.gaugesFor(cost, func(*draft) []endpoint { return []endpoint{name} })
+	v := verdict{allowed: true}
 	for i := range gauges {
 		g := &gauges[i]
-		if cost := g.cost(quantity); g.size.isFinite() && cost > g.room() {
-			if wait := g.wait(cost, d.liveHolds(), d.now); v.allowed || wait > v.wait {
-				v = verdict{reason: g.name, wait: wait}
+		needed := cost.of(g.meter)
+		if g.stopsAll {
+			needed = max(needed, 1)
+		}
+		switch {
+		case !g.size.isFinite() || needed <= g.room():
+		case !g.isEnforced():
+			v.overLimit = v.allowed
+		default:
+			if g.wait = d.ownerOf(g).waitFor(g, needed); v.allowed || g.wait > v.wait {
+				v = verdict{reason: g.name, refusedBy: g, wait: g.wait}
 			}
 		}
 	}
-	if d.terms.quota.Suspended {
+	if d.terms.quota.Suspended || d.pool != nil && d.pool.terms.quota.Suspended {
 		v = verdict{reason: suspended, wait: never}
-	} else if !v.allowed && !d.terms.enforced() {
-		v = verdict{allowed: true, overLimit: true}
 	}
 	return decision{v, d.user, d.now, gauges}
+}
+
+// gaugesFor measures the user's limits and then the pool's, each with those of some endpoints.
+func (d *draft) gaugesFor(cost *tally, endpoints func(*draft) []endpoint) []gauge {
+	gauges := d.measure(nil, d.today, cost, endpoints(d)...)
+	if own := len(gauges); d.pool != nil {
+		gauges = d.pool.measure(gauges, d.today, cost, endpoints(d.pool)...)
+		for i := range gauges[own:] {
+			gauges[own+i].ofPool = true
+		}
+	}
+	return gauges
+}
+
+func (d *draft) ownerOf(g *gauge) *draft {
+	if g.ofPool {
+		return d.pool
+	}
+	return d
 }
 
 func (d *decision) today() *gauge { return &d.gauges[0] }
@@ -144,27 +98,67 @@ func (d *decision) remaining() *int64 {
 	return nullUnless(room < math.MaxInt64, room)
 }
 
-func (d *decision) isPastALimit() bool {
-	return slices.ContainsFunc(d.gauges, func(g gauge) bool { return g.size.isFinite() && g.used+g.held > int64(g.size) })
+func (d *decision) isInOverage() bool {
+	return slices.ContainsFunc(d.gauges, func(g gauge) bool { return g.state() == stateOverage })
 }
 
-// A limitStatus is a gauge as replies and alerts show it.
-type limitStatus struct {
-	Name      reason    `json:"name"`
-	Endpoint  endpoint  `json:"endpoint,omitzero"`
-	Source    source    `json:"source"`
-	Limit     *int64    `json:"limit"`
-	Used      int64     `json:"used"`
-	Held      int64     `json:"held"`
-	Remaining *int64    `json:"remaining"`
-	From      date      `json:"from,omitzero"`
-	To        date      `json:"to,omitzero"`
-	ResetsAt  time.Time `json:"resets_at"`
-}
-
-func (g *gauge) status() limitStatus {
-	return limitStatus{
-		Name: g.name, Endpoint: g.endpoint, Source: g.source, Limit: g.size.orNull(), Used: g.used, Held: g.held,
-		Remaining: nullUnless(g.size.isFinite(), g.room()), From: date(g.days.from), To: date(g.days.to), ResetsAt: g.resets.UTC(),
+// survey decides a plain call, and measures all the limits on the given endpoints and on none.
+func (d *draft) survey(endpoints func(*draft) []endpoint) decision {
+	answer := d.decide("", plainCall)
+	if d.pool != nil || d.terms.sets() != [3]*limitSet{} {
+		answer.gauges = d.gaugesFor(nil, endpoints)
 	}
+	for i := range answer.gauges {
+		if g := &answer.gauges[i]; g.state() == stateFull {
+			g.wait = d.ownerOf(g).waitFor(g, 1)
+		}
+	}
+	return answer
+}
+
+// worst returns how a surveyed user stands, and the limit that shows it, if one does.
+func (d *decision) worst() (worst state, cause *gauge) {
+	if d.reason == suspended {
+		return stateSuspended, nil
+	} else if !d.allowed {
+		return stateRefused, d.refusedBy
+	}
+	worst = stateOK
+	for i := range d.gauges {
+		g := &d.gauges[i]
+		// A limit of 0 with nothing on it is a feature that the plan lacks, and needs nobody's attention.
+		if s := g.state(); s != stateOK && g.capacity()+g.used+g.held > 0 {
+			if order := compareStates(s, worst); order < 0 || order == 0 && g.share(g.used+g.held) > cause.share(cause.used+cause.held) {
+				worst, cause = s, g
+			}
+		}
+	}
+	return worst, cause
+}
+
+func compareStates(a, b state) int { return slices.Index(worstFirst, a) - slices.Index(worstFirst, b) }
+
+// A userStatus is a surveyed user.
+type userStatus struct {
+	decision
+	quota *quota
+}
+
+func (m *meter) status(ctx context.Context, user userID) (status userStatus, err error) {
+	err = m.update(ctx, scope{users: []userID{user}}, func(all drafts) error {
+		d := all.of(user)
+		status = userStatus{d.survey(func(of *draft) []endpoint { return of.terms.endpoints() }), d.terms.quota}
+		return nil
+	})
+	return status, err
+}
+
+// check decides a call and changes nothing.
+func (m *meter) check(ctx context.Context, u *usage) (answer decision, err error) {
+	err = m.update(ctx, scope{users: []userID{u.user}, calls: []*usage{u}}, func(all drafts) error {
+		d := all.of(u.user)
+		answer = d.decide(u.endpoint, new(u.tally()))
+		return d.checkQuantities(u.quantities)
+	})
+	return answer, err
 }

@@ -80,11 +80,10 @@ func splitPath(path, separators string) (segments []string) {
 
 // endpointUnder names the target by the most specific pattern that matches it. Back ends read some
 // spellings in different ways, so each reading is tried, and they must not lead to two limits.
-func (t *target) endpointUnder(limits *endpointLimits) (endpoint, error) {
-	if limits == nil || len(limits.patterns()) == 0 {
+func (t *target) endpointUnder(sets []*limitSet) (endpoint, error) {
+	if !slices.ContainsFunc(sets, func(s *limitSet) bool { return s != nil && len(s.patterns()) > 0 }) {
 		return t.name, nil
 	}
-	patterns := limits.patterns()
 	if strings.ContainsAny(t.rawPath, `\#`) {
 		return "", errUnclearPath
 	}
@@ -94,20 +93,34 @@ func (t *target) endpointUnder(limits *endpointLimits) (endpoint, error) {
 			return "", errUnclearPath
 		}
 		for _, method := range t.methods {
-			i := slices.IndexFunc(patterns, func(p pattern) bool { return p.matches(method, path) })
-			if i < 0 {
+			best := bestPattern(sets, method, path)
+			if best == nil {
 				continue
 			}
-			if found != "" && found != patterns[i].limit.endpoint {
+			if found != "" && compareFold(found, best.limit.endpoint) != 0 {
 				return "", errUnclearPath
 			}
-			found = patterns[i].limit.endpoint
+			found = best.limit.endpoint
 		}
 	}
 	if found == "" || compareFold(found, t.name) == 0 {
 		return t.name, nil
 	}
 	return found, nil
+}
+
+func bestPattern(sets []*limitSet, method string, path []string) (best *pattern) {
+	for _, s := range sets {
+		if s == nil {
+			continue
+		}
+		patterns := s.patterns()
+		i := slices.IndexFunc(patterns, func(p pattern) bool { return p.matches(method, path) })
+		if i >= 0 && (best == nil || comparePatterns(patterns[i], *best) < 0) {
+			best = &patterns[i]
+		}
+	}
+	return best
 }
 
 // readings returns the path's segments as each kind of back end would see them.

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -18,7 +20,7 @@ const (
 	holdReleased
 )
 
-// A hold reserves room for work whose cost is known only afterwards.
+// A hold reserves room for work whose cost is known only afterwards. Once stored it is replaced, never changed.
 type hold struct {
 	id       ulid.ULID // Its time is when the hold was first made.
 	user     userID
@@ -29,6 +31,21 @@ type hold struct {
 	state    holdState
 	settled  int64 // the quantity that it was settled with
 	eventID  ulid.ULID
+
+	// Most holds have none of these.
+	quantities, settledQuantities amounts
+	pool                          userID    // the user's parent when it was made
+	renewed                       time.Time // when a retry last made it anew
+}
+
+func (h *hold) tally() tally { return tally{total: total{1, h.quantity}, Quantities: h.quantities} }
+
+// placed is when the hold began to reserve what it does now.
+func (h *hold) placed() time.Time {
+	if h.renewed.IsZero() {
+		return h.id.Timestamp()
+	}
+	return h.renewed
 }
 
 // lapsed is true once a hold can no longer be settled.
@@ -39,7 +56,7 @@ func (h *hold) isFromTheFuture(today day) bool { return h.day > today+1 }
 
 // hold decides a hold. first is the receipt of an earlier try, or nil. If that try's hold
 // reserves nothing any more, the call is decided afresh.
-func (d *draft) hold(u *usage, first *receipt) (out outcome) {
+func (d *draft) hold(u *usage, first *receipt) (out outcome, err error) {
 	var earlier *hold
 	if first != nil {
 		earlier = d.account.hold(first.id)
@@ -50,23 +67,42 @@ func (d *draft) hold(u *usage, first *receipt) (out outcome) {
 	case earlier.state == holdSettled || earlier.expires.After(d.now) && !earlier.isFromTheFuture(d.today):
 		out = d.repeat(first)
 		out.expires = earlier.expires
-		return out
+		return out, nil
 	}
-	if out.decision = d.decide(u.endpoint, u.quantity); !out.allowed {
-		return out
+	cost := u.tally()
+	if out.decision = d.decide(u.endpoint, &cost); !out.allowed {
+		return out, nil
 	}
-	if live := d.liveHolds(); len(live) >= maxOpenHolds {
-		out.verdict = verdict{reason: tooManyHolds, wait: live[0].expires.Sub(d.now)}
-		return out
+	for payer := range d.and(d.pool) {
+		if live := payer.stored.liveHolds().current(d.today); len(live) >= payer.mostHolds() {
+			out.verdict = verdict{reason: tooManyHolds, wait: live[0].expires.Sub(d.now)}
+			return out, nil
+		}
 	}
-	out.id, out.expires = newULID(d.now), d.timestamp().Add(u.ttl)
+	// The texts are copied because they point into the whole request, which a cache would keep alive.
+	h := &hold{
+		id: newULID(d.now), user: d.user, endpoint: endpoint(strings.Clone(string(u.endpoint))), quantity: u.quantity,
+		day: d.today, expires: d.timestamp().Add(u.ttl), quantities: u.quantities, pool: d.terms.quota.Parent,
+	}
 	if earlier != nil {
-		out.id = earlier.id // With one id for both tries, the work is billed once whichever of them settles.
+		h.id, h.renewed = earlier.id, d.timestamp() // With one id for both tries, the work is billed once whichever of them settles.
+		if _, err = d.replaceHold(earlier, nil); err != nil {
+			return out, err
+		}
 	}
-	d.changes.oldHold = earlier
-	d.changes.newHold = &hold{id: out.id, user: d.user, endpoint: u.endpoint, quantity: u.quantity, day: d.today, expires: out.expires}
-	d.admit(&out.decision, u)
-	return out
+	for payer := range d.and(d.pool) {
+		payer.changes.newHold = h
+	}
+	d.admit(&out.decision, u.endpoint, &cost, true)
+	out.id, out.expires = h.id, h.expires
+	return out, nil
+}
+
+func (d *draft) mostHolds() int {
+	if d.terms.quota.Members > 0 {
+		return maxPoolHolds
+	}
+	return maxOpenHolds
 }
 
 var errNoHold = notFound(fmt.Sprintf("there is no such hold; one is kept for %d days after it expires", lateDays))
@@ -86,43 +122,65 @@ func (d *draft) settle(u *usage) (out outcome, err error) {
 		return out, errNoHold
 	case h.state == holdReleased:
 		return out, &fault{code: codeHoldClosed, detail: "the hold was deleted; record the usage with POST /usage"}
-	case h.state == holdSettled && h.settled != u.quantity:
-		return out, &fault{
-			code: codeHoldClosed, field: "quantity",
-			detail: fmt.Sprintf("the hold was settled with quantity %d; to correct that, void its event", h.settled),
+	case h.state == holdSettled && (h.settled != u.quantity || !slices.Equal(h.settledQuantities, u.quantities)):
+		first := fmt.Sprint("quantity ", h.settled)
+		for _, one := range h.settledQuantities {
+			first += fmt.Sprint(", ", one.meter, " ", one.quantity)
 		}
+		return out, &fault{code: codeHoldClosed, field: "quantity", detail: "the hold was settled with " + first + "; to correct that, void its event"}
 	case h.state == holdSettled:
 		return outcome{id: h.eventID, duplicate: true}, nil
 	}
-	ev := event{day: h.day, endpoint: h.endpoint, quantity: u.quantity, occurredAt: h.id.Timestamp()}
-	if h.isFromTheFuture(d.today) {
-		ev.day, ev.occurredAt = d.today, time.Time{}
-	} else if start := d.calendar.start(h.day); ev.occurredAt.Before(start) && start.Before(d.now) {
-		ev.occurredAt = start // The hold was renewed on a later day than its id's.
+	for _, held := range h.quantities {
+		if _, named := u.quantities.search(held.meter); !named {
+			return out, invalid("quantities", fmt.Sprintf("must name every meter that was held; add %s, with 0 if none was used", held.meter))
+		}
 	}
-	settled := d.endHold(h, holdSettled) // This comes first, so that an alert does not count the hold beside its charge.
-	out.id, err = d.charge(ev)
-	settled.settled, settled.eventID = u.quantity, out.id
+	ev := u.event(h.day)
+	if ev.endpoint, ev.occurredAt = h.endpoint, h.placed(); h.isFromTheFuture(d.today) {
+		ev.day, ev.occurredAt = d.today, time.Time{}
+	}
+	settled := *h
+	settled.state, settled.settled, settled.settledQuantities = holdSettled, u.quantity, u.quantities
+	// The hold ends first, so that an alert does not count it beside its charge.
+	pool, err := d.endHold(h, &settled, new(u.tally()))
+	if err == nil {
+		out.id, err = d.charge(ev, pool)
+		settled.eventID = out.id
+	}
 	return out, err
 }
 
-func (d *draft) endHold(h *hold, state holdState) *hold {
-	ended := *h
-	ended.state = state
-	d.changes.oldHold, d.changes.newHold = h, &ended
-	return &ended
+// replaceHold changes a hold in its user's account and in that of its own pool, which it returns.
+func (d *draft) replaceHold(old, next *hold) (pool *draft, err error) {
+	pool, err = d.other(old.pool)
+	for payer := range d.and(pool) {
+		payer.changes.oldHold, payer.changes.newHold = old, next
+	}
+	return pool, err
 }
 
-func (m *meter) releaseHold(ctx context.Context, user userID, id ulid.ULID) error {
-	return m.updateUser(ctx, user, func(d *draft) error {
-		switch h := d.account.hold(id); {
+func (d *draft) endHold(h, ended *hold, cost *tally) (pool *draft, err error) {
+	pool, err = d.replaceHold(h, ended)
+	for payer := range d.and(pool) {
+		payer.countEnded(h, cost)
+	}
+	return pool, err
+}
+
+func (m *meter) releaseHold(ctx context.Context, u *usage) error {
+	return m.update(ctx, scope{users: []userID{u.user}, writes: 1, calls: []*usage{u}}, func(all drafts) (err error) {
+		d := all.of(u.user)
+		switch h := d.account.hold(u.holdID); {
 		case h == nil || h.lapsed(d.now):
 			return errNoHold
 		case h.state == holdSettled:
 			return &fault{code: codeHoldClosed, detail: "the hold was settled; to take the usage back, void its event"}
 		case h.state == holdOpen:
-			d.endHold(h, holdReleased)
+			released := *h
+			released.state = holdReleased
+			_, err = d.endHold(h, &released, noUsage)
 		}
-		return nil
+		return err
 	})
 }

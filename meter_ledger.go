@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
+	"iter"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -19,8 +19,11 @@ type ledger interface {
 	// update locks the scope's accounts, calls decide, and stores what it returns as one unit:
 	// one changes for each account, in the same order. It returns once they are durable.
 	//
-	// If decide or one of its lookups fails, nothing changes. After errLedgerStopped, the changes
-	// are either all stored or all lost. decide may be called more than once; the last call counts.
+	// The accounts are sorted by user. If decide fails with moreUsers, it is called again with those
+	// as well. A ledger may add accounts unasked, to save that step. The last call of decide counts.
+	//
+	// If decide or one of its lookups fails, nothing changes. After an error with
+	// codeStoreNotWriting, the changes are either all stored or all lost.
 	update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error
 
 	// configure is update for the settings. It runs alone, with a view of all earlier updates,
@@ -30,7 +33,7 @@ type ledger interface {
 	// read calls use with a view that holds every change acknowledged so far. It blocks no update.
 	read(ctx context.Context, use func(view) error) error
 
-	// holdUser says whose account a hold is in, or "" if there is no such hold.
+	// holdUser says whose hold it is, or "" if there is no such hold.
 	holdUser(ctx context.Context, id ulid.ULID) (userID, error)
 
 	// keyOwner returns the zero value for an API key that is unknown or revoked.
@@ -45,6 +48,9 @@ type ledger interface {
 
 	// expire removes old events, receipts and holds. It leaves the counters, so no total changes.
 	expire(ctx context.Context, e expiry) error
+
+	// load fills an empty ledger with the records of a view. Nothing else uses the ledger meanwhile.
+	load(ctx context.Context, records iter.Seq2[*record, error]) error
 }
 
 var errLedgerStopped = &fault{
@@ -57,7 +63,13 @@ type scope struct {
 	users  []userID // sorted, and each only once
 	writes int      // how many it may make; 0 if it only reads
 	usage  bool     // It adds usage, which a filling disk refuses before the admin's writes.
+	calls  []*usage // what is to be decided, so that a ledger can fetch receipts, holds and counters ahead
 }
+
+// moreUsers are accounts that a rule turned out to need, such as a member's pool.
+type moreUsers []userID
+
+func (moreUsers) Error() string { return "the update needs more accounts" }
 
 // A moment is the time and the settings under which a ledger runs a call.
 type moment struct {
@@ -67,29 +79,41 @@ type moment struct {
 
 // settings are what holds for all users. A ledger shares them, so they are replaced and never changed.
 type settings struct {
-	plans         map[planName]*plan
+	plans         map[planName]*plan // with the deleted ones that past invoices rest on
+	meters        map[meterName]*declaredMeter
 	closedThrough day // 0 if no day is closed
 	timezone      string
 	clock         steadyState // as it was stored when the ledger was opened
 }
 
-// An account is one user's records during an update, as they were before it. What it returns is
-// shared, and must not be changed. A lookup that fails returns the zero value, and fails the update.
-type account interface {
+// A standing is what decides a user's calls. What it returns is shared, and must not be changed.
+// A lookup that fails returns an empty value, and fails the update or the view that it is part of.
+type standing interface {
+	user() userID
 	quota() *quota // noQuota for a user who has none
-	// liveHolds are the open holds that have not expired, soonest to expire first.
-	liveHolds() []hold
-	// used sums the units of some days: those of one endpoint in any case, or all of them for "".
-	used(days span, name endpoint) int64
-	// hasCounter reports whether a day has a counter of exactly this name, and how many it has in all.
-	hasCounter(d day, name endpoint) (has bool, counters int)
-	window(r rate) allowance
+	// used sums the user's counters of some days, in all books: those of one endpoint in any case, or all for "".
+	// It is never nil, and lasts until the next lookup.
+	used(days span, name endpoint) *tally
+	// liveHolds are the open holds that have not expired, the user's own and those in the user's pool. It is never nil.
+	liveHolds() *holdSet
+	// grants are the spendable ones, in the order that withGrant keeps.
+	grants() []*grant
+	// windows may include some that have ended.
+	windows() []window
+}
+
+// An account is one user's records during an update, as they were before it.
+type account interface {
+	standing
+	// hasCounter reports whether a day has exactly this counter, and how many it has in all books.
+	hasCounter(name counterName) (has bool, counters int)
 	alerted(mark alertMark) bool
 
-	// These four return nil if the user has no such record.
+	// These return nil if the user has no such record. A hold or an event is its member's, not its pool's.
 	receipt(key idempotencyKey) *receipt
 	hold(id ulid.ULID) *hold
 	event(id ulid.ULID) *event
+	grant(id ulid.ULID) *grant
 	apiKey(id ulid.ULID) *apiKey
 
 	// newEventID returns an id that sorts after all others of the user's day. It need not be used.
@@ -97,17 +121,23 @@ type account interface {
 }
 
 // changes are what one update does to one account. The zero value changes nothing.
+//
+// A pooled event or hold is in the changes of both its member and its pool. It is stored once, as the member's.
+// Each of the two adds the event to its counterOf, and the pool also adds it to that member's memberTotal.
 type changes struct {
-	events   []event // each is added to its counter
-	voided   *event  // it is taken out of its counter
+	events   []event
+	voided   *event // It is taken out of what it was added to.
 	receipts []receipt
 	alerts   []raisedAlert
-	admitted rate // one call is counted in the window of this rate
+	windows  []window // If not nil, they replace the account's. They need not survive a restart.
+	grants   []*grant // Each is new, or replaces the one with its id.
 
-	oldHold, newHold     *hold // the new one replaces the old one, if there is one
-	quota                *quota
-	addedKey, revokedKey *apiKey
-	audit                *auditEntry
+	oldHold, newHold *hold // The old one ends or is renewed. A pool that a renewed hold has left gets no new one.
+	quota            *quota
+	addedKey         *apiKey // If any user has a key with its hash, the update fails with errKeyExists.
+	revokedKey       *apiKey
+	audit            *auditEntry
+	erasure          *erasure
 }
 
 // errEnough is what a visit returns to end a view's list early, with no error.
@@ -120,37 +150,49 @@ func unlessEnough(err error) error {
 	return err
 }
 
-// errOtherCursor is a view's answer to a cursor that is not an event of the user and the day.
-var errOtherCursor = invalid("cursor", "must be the next_cursor of a page for the same user and date")
+// errOtherCursor is a view's answer to a cursor that is not an event of the user and the days.
+var errOtherCursor = invalid("cursor", "must be the next_cursor of a page for the same user and dates")
 
-// A view is the whole ledger at one instant. Its lists fail once the context of its call has ended.
-// Users are listed with shorter ids first, and then in byte order.
+// A view is the whole ledger at one instant. Its lists fail once the context of its call has ended, or a
+// lookup has failed. A visit may use the view again. Users are listed with shorter ids first, and then in byte order.
 type view interface {
 	moment() moment
 	user(id userID, use func(history) error) error
-	eachUser(visit func(history) error) error // of those who have any usage
-	// events lists a user's day, newest first. It starts after the cursor's event, unless that is zero.
-	events(user userID, d day, cursor ulid.ULID, visit func(*event) error) error
-	quotas(after userID, visit func(userID, *quota) error) error
-	// planUser returns one user who is on the plan, or "".
-	planUser(name planName) (userID, error)
-	// apiKey returns nil if there is no such key.
+	// eachUser lists at least those who have a counter on one of the days.
+	eachUser(days span, visit func(history) error) error
+	// eachCurrentUser lists at least those who have a quota, a live hold, or a counter of today.
+	eachCurrentUser(today day, visit func(history) error) error
+	// userTotals lists each user who has events of their own on the days, with the sum of those.
+	userTotals(days span, visit func(userID, total) error) error
+
+	// events lists those of a user that are still kept, by day and then by id, the latest first.
+	// It starts after the cursor's event, unless that is zero.
+	events(user userID, days span, cursor ulid.ULID, visit func(*event) error) error
+	// eventsKeptFrom returns the day before which expire has removed events, or 0.
+	eventsKeptFrom() (day, error)
+
+	// quotas lists those that have a reference, or all for the zero one.
+	quotas(naming reference, after userID, visit func(userID, *quota) error) error
+	// grant and apiKey return nil if there is no such record.
+	grant(id ulid.ULID) (*grant, error)
 	apiKey(id ulid.ULID) (*apiKey, error)
-	// apiKeys lists a user's keys, or everyone's for "", in order of id.
+	// grants lists all of a user's, and apiKeys a user's or everyone's for "". Both go in order of id.
+	grants(user userID, after ulid.ULID, visit func(*grant) error) error
 	apiKeys(user userID, after ulid.ULID, visit func(*apiKey) error) error
 	// audit lists the entries before a position, newest first, as they were stored.
 	audit(before position, visit func(position, json.RawMessage) error) error
-	// lastCloseBefore returns the latest close on the audit trail that ended before a day, or 0.
-	lastCloseBefore(d day) (day, error)
-	writeBackup(w io.Writer) error
+
+	// records lists all that the ledger keeps but its windows. A record lasts for one visit.
+	records(visit func(*record) error) error
 }
 
-// A history is one user's past in a view.
+// A history is one user in a view.
 type history interface {
-	user() userID
-	quota() (*quota, error)
-	// counters lists by day, and then by endpoint in byte order.
-	counters(days span, visit func(counter) error) error
+	standing
+	// counters lists by day, then by endpoint in byte order, and then by book.
+	counters(days span, visit func(*counter) error) error
+	// members lists, in any order, what each member added to the user's pool on each day.
+	members(days span, visit func(*memberTotal) error) error
 }
 
 // An expiry says which records are old enough to remove.

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
+	"sort"
 	"strconv"
 	"sync"
 	"time"
@@ -14,28 +14,58 @@ import (
 type limit struct {
 	meter    meterName
 	per      period
-	window   time.Duration // how long the period is, for perWindow
+	window   time.Duration // how long the period is, if it is a window
 	endpoint endpoint      // If set, only this endpoint counts.
 	size     limitSize
+	enforce  *bool // nil leaves it to the plan or the quota
+	stopsAll bool  // While it has no room, it also refuses the calls that do not use its meter.
 
 	name   reason // the field that set it, and the reason when it refuses
 	source source
 }
 
-type meterName string
+// sameAs reports whether two limits bound the same thing, so that one replaces the other.
+func (l *limit) sameAs(other *limit) bool {
+	return l.meter == other.meter && l.per == other.per && compareFold(l.endpoint, other.endpoint) == 0
+}
+
+func (l *limit) isEnforced() bool { return l.enforce == nil || *l.enforce }
+
+// isAllowance is true of the limit that invoices count as included, and that grants add to.
+func (l *limit) isAllowance() bool { return l.per == perMonth && l.endpoint == "" }
+
+// policy tells a limit from the others on its endpoint.
+func (l *limit) policy() string {
+	if l.name == meterLimit {
+		return string(l.meter) + "-" + string(l.per)
+	}
+	return string(l.name)
+}
+
+// A period is a day, a billing cycle, or a window. A window is opened by the first call after the last one ended.
+type period string
 
 const (
-	units meterName = "units"
-	calls meterName = "calls"
+	perDay    period = "day"
+	perMonth  period = "month"
+	perWindow period = "window" // of a rate_limit whose length has no name
 )
 
-type period uint8
+var namedWindows = map[period]time.Duration{"second": time.Second, "minute": time.Minute, "hour": time.Hour}
 
-const (
-	perDay    period = iota
-	perMonth         // the user's billing cycle
-	perWindow        // opened by the first call after the last one ended
-)
+func (p period) isWindow() bool { return p != perDay && p != perMonth }
+
+func windowPeriod(length time.Duration) period {
+	switch length {
+	case time.Second:
+		return "second"
+	case time.Minute:
+		return "minute"
+	case time.Hour:
+		return "hour"
+	}
+	return perWindow
+}
 
 // A source says where a limit was set.
 type source string
@@ -46,12 +76,12 @@ const (
 	fromDefault  source = "default"
 )
 
-// A limitSize is above 0, or unlimited. The zero value means that none was named.
+// A limitSize is 0 or more, or unlimited.
 type limitSize int64
 
 const unlimited limitSize = -1
 
-func (s limitSize) isFinite() bool { return s > 0 }
+func (s limitSize) isFinite() bool { return s != unlimited }
 
 // orNull is the size as replies show it.
 func (s limitSize) orNull() *int64 { return nullUnless(s.isFinite(), int64(s)) }
@@ -71,96 +101,96 @@ func (s *limitSize) UnmarshalJSON(data []byte) error {
 	return json.Unmarshal(data, (*int64)(s))
 }
 
-// limitFields are limits as a plan or a quota spells and stores them. A zero value names nothing.
-type limitFields struct {
-	Daily      limitSize       `json:"daily_limit,omitzero"`
-	Monthly    limitSize       `json:"monthly_limit,omitzero"`
-	Endpoints  *endpointLimits `json:"endpoint_limits,omitzero"`
-	Rate       limitSize       `json:"rate_limit,omitzero"`
-	RateWindow int64           `json:"rate_window_seconds,omitzero"`
-	Enforce    *bool           `json:"enforce,omitzero"`
-}
-
-// over returns the fields that f names, and those of base for the rest.
-func (f *limitFields) over(base limitFields) limitFields {
-	return limitFields{
-		cmp.Or(f.Daily, base.Daily), cmp.Or(f.Monthly, base.Monthly), cmp.Or(f.Endpoints, base.Endpoints),
-		cmp.Or(f.Rate, base.Rate), cmp.Or(f.RateWindow, base.RateWindow), cmp.Or(f.Enforce, base.Enforce),
-	}
-}
-
-func (f *limitFields) enforced() bool { return f.Enforce == nil || *f.Enforce }
-
-// terms are the fields that bind one user: each of the quota's overrides, else the plan's.
-type terms struct {
-	limitFields
-	quota *quota
-}
-
-func (c *conditions) termsOf(q *quota) terms {
-	base := limitFields{RateWindow: defaultRateWindow}
-	if p := c.plans[q.Plan]; p != nil {
-		base = p.over(base)
-	} else {
-		base.Daily = c.defaultDaily
-	}
-	return terms{q.over(base), q}
-}
-
-// limits appends the user's limits, with those of the given endpoints. The day's comes first,
-// even if it has no size, since every answer tells what was used today.
-func (t *terms) limits(list []limit, endpoints []limit) []limit {
-	add := func(l limit, overridden bool) {
-		if l.source = fromDefault; overridden {
-			l.source = fromOverride
-		} else if t.quota.Plan != "" {
-			l.source = fromPlan
-		}
-		list = append(list, l)
-	}
-	add(limit{name: dailyLimit, meter: units, per: perDay, size: t.Daily}, t.quota.Daily != 0)
-	if t.Monthly != 0 {
-		add(limit{name: monthlyLimit, meter: units, per: perMonth, size: t.Monthly}, t.quota.Monthly != 0)
-	}
-	for _, l := range endpoints {
-		add(l, t.quota.Endpoints != nil)
-	}
-	if t.Rate.isFinite() {
-		window := time.Duration(t.RateWindow) * time.Second
-		add(limit{name: rateLimit, meter: calls, per: perWindow, window: window, size: t.Rate}, t.quota.Rate != 0)
-	}
-	return list
-}
-
-// endpointLimits are daily limits by endpoint. A nil one has none.
-type endpointLimits struct {
-	sorted   []limit          // in compareFold order
+// A limitSet is limits that can be looked up by endpoint. A nil one has none.
+type limitSet struct {
+	sorted   []limit          // by endpoint, in compareFold order
 	patterns func() []pattern // the same limits as the gate reads them, compiled at its first call
 }
 
-func newEndpointLimits(sizes map[endpoint]limitSize) *endpointLimits {
-	sorted := make([]limit, 0, len(sizes))
-	for name, size := range sizes {
-		sorted = append(sorted, limit{name: endpointLimit, meter: units, per: perDay, endpoint: name, size: size})
-	}
-	slices.SortFunc(sorted, func(a, b limit) int { return compareFold(a.endpoint, b.endpoint) })
-	return &endpointLimits{sorted, sync.OnceValue(func() []pattern { return compilePatterns(sorted) })}
+func newLimitSet(limits []limit) *limitSet {
+	slices.SortStableFunc(limits, func(a, b limit) int { return compareFold(a.endpoint, b.endpoint) })
+	return &limitSet{limits, sync.OnceValue(func() []pattern { return compilePatterns(limits) })}
 }
 
-func (e *endpointLimits) all() []limit {
-	if e == nil {
+func (s *limitSet) all() []limit {
+	if s == nil {
 		return nil
 	}
-	return e.sorted
+	return s.sorted
 }
 
-// matching returns the one limit that applies to an endpoint, or none.
-func (e *endpointLimits) matching(name endpoint) []limit {
-	if i, found := slices.BinarySearchFunc(e.all(), name, func(l limit, name endpoint) int { return compareFold(l.endpoint, name) }); found {
-		return e.sorted[i : i+1]
+// on returns the limits of one endpoint, or for "" those that have none.
+func (s *limitSet) on(name endpoint) []limit {
+	all := s.all()
+	all = all[sort.Search(len(all), func(i int) bool { return compareFold(all[i].endpoint, name) >= 0 }):]
+	end := 0
+	for end < len(all) && compareFold(all[end].endpoint, name) == 0 {
+		end++
+	}
+	return all[:end]
+}
+
+func (s *limitSet) has(l *limit) bool {
+	return slices.ContainsFunc(s.on(l.endpoint), func(other limit) bool { return l.sameAs(&other) })
+}
+
+// without returns nil if no limit is left.
+func (s *limitSet) without(drop func(limit) bool) *limitSet {
+	if kept := slices.DeleteFunc(slices.Clone(s.all()), drop); len(kept) > 0 {
+		return newLimitSet(kept)
 	}
 	return nil
 }
+
+// A limitEntry is a limit as the list in a plan or a quota spells it.
+type limitEntry struct {
+	Meter    meterName `json:"meter"`
+	Per      period    `json:"per"`
+	Limit    limitSize `json:"limit"`
+	Endpoint endpoint  `json:"endpoint,omitzero"`
+	Enforce  *bool     `json:"enforce,omitzero"`
+	StopAll  bool      `json:"stop_all,omitzero"`
+}
+
+func (e limitEntry) limit() limit {
+	return limit{e.Meter, e.Per, namedWindows[e.Per], e.Endpoint, e.Limit, e.Enforce, e.StopAll, meterLimit, ""}
+}
+
+func entriesOf(limits []limit) []limitEntry {
+	entries := []limitEntry{}
+	for _, l := range limits {
+		if l.name == meterLimit {
+			entries = append(entries, limitEntry{l.meter, l.per, l.size, l.endpoint, l.enforce, l.stopsAll})
+		}
+	}
+	return entries
+}
+
+func (s *limitSet) MarshalJSON() ([]byte, error) { return json.Marshal(entriesOf(s.sorted)) }
+
+func (s *limitSet) UnmarshalJSON(data []byte) error {
+	var entries []limitEntry
+	err := json.Unmarshal(data, &entries)
+	limits := make([]limit, len(entries))
+	for i, e := range entries {
+		limits[i] = e.limit()
+	}
+	*s = *newLimitSet(limits)
+	return err
+}
+
+// endpointLimits are a set of daily limits on units, spelled as an object.
+type endpointLimits limitSet
+
+func newEndpointLimits(sizes map[endpoint]limitSize) *endpointLimits {
+	limits := make([]limit, 0, len(sizes))
+	for name, size := range sizes {
+		limits = append(limits, limit{name: endpointLimit, meter: units, per: perDay, endpoint: name, size: size})
+	}
+	return (*endpointLimits)(newLimitSet(limits))
+}
+
+func (e *endpointLimits) set() *limitSet { return (*limitSet)(e) }
 
 func (e *endpointLimits) MarshalJSON() ([]byte, error) {
 	sizes := make(map[endpoint]limitSize, len(e.sorted))

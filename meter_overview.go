@@ -7,21 +7,29 @@ import (
 	"slices"
 )
 
-// nearLimitShare is the share of a limit from which a user is listed as near it.
-const nearLimitShare = 0.8
-
-// An overview sums all users over some days, and finds who is near a limit today.
+// An overview sums all users over some days, and finds who needs attention now.
 type overview struct {
-	Today          date           `json:"today"`
-	Timezone       string         `json:"timezone"`
-	From           date           `json:"from"`
-	To             date           `json:"to"`
-	ActiveUsers    int64          `json:"active_users"`
-	Total          int64          `json:"total"`
-	TotalQuantity  int64          `json:"total_quantity"`
-	Top            []userTotal    `json:"top"`
-	NearLimitUsers int64          `json:"near_limit_users"`
-	NearLimit      []fullestLimit `json:"near_limit"`
+	Today          date            `json:"today"`
+	Timezone       string          `json:"timezone"`
+	ClosedThrough  *date           `json:"closed_through"`
+	From           date            `json:"from"`
+	To             date            `json:"to"`
+	ActiveUsers    int64           `json:"active_users"`
+	Total          int64           `json:"total"`
+	TotalQuantity  int64           `json:"total_quantity"`
+	Top            []userTotal     `json:"top"`
+	AttentionUsers map[state]int64 `json:"attention_users"`
+	Attention      []attention     `json:"attention"`
+	NearLimitUsers int64           `json:"near_limit_users"`
+	NearLimit      []fullestLimit  `json:"near_limit"`
+
+	overviewRequest
+}
+
+type overviewRequest struct {
+	days *span // nil for today
+	most int   // users in each list
+	only state // If set, it keeps the other states out of Attention.
 }
 
 type userTotal struct {
@@ -30,87 +38,89 @@ type userTotal struct {
 	total
 }
 
+// An attention is a user whose state is not stateOK.
+type attention struct {
+	User       shownUser    `json:"user_id"`
+	Plan       *planName    `json:"plan"`
+	State      state        `json:"state"`
+	Reason     reason       `json:"reason,omitzero"`
+	RetryAfter int64        `json:"retry_after,omitzero"`
+	Limit      *limitStatus `json:"limit,omitzero"`
+	share      float64
+}
+
 type fullestLimit struct {
-	User shownUser `json:"user_id"`
 	Plan *planName `json:"plan"`
 	limitStatus
 	share float64
 }
 
-// overview lists at most so many users of each kind.
-func (m *meter) overview(ctx context.Context, asked *span, most int) (o overview, err error) {
+func (m *meter) overview(ctx context.Context, asked overviewRequest) (o overview, err error) {
 	err = m.read(ctx, func(c conditions, v view) error {
-		days := daysOrToday(asked, c.today)
-		o = overview{Today: date(c.today), Timezone: c.timezone, From: date(days.from), To: date(days.to), Top: []userTotal{}, NearLimit: []fullestLimit{}}
-		return v.eachUser(func(h history) error { return o.addUser(&c, h, days, most) })
+		days := daysOrToday(asked.days, c.today)
+		o = overview{
+			Today: date(c.today), Timezone: c.timezone, ClosedThrough: nullIfZero(date(c.closedThrough)), From: date(days.from), To: date(days.to),
+			Top: []userTotal{}, Attention: []attention{}, NearLimit: []fullestLimit{}, overviewRequest: asked,
+			AttentionUsers: map[state]int64{stateRefused: 0, stateSuspended: 0, stateFull: 0, stateOverage: 0, stateNear: 0},
+		}
+		err := v.userTotals(days, o.addTotal)
+		for i := 0; i < len(o.Top) && err == nil; i++ {
+			err = v.user(userID(o.Top[i].User), func(h history) error {
+				o.Top[i].Plan = nullIfZero(h.quota().on(c.today).Plan)
+				return nil
+			})
+		}
+		if err != nil {
+			return err
+		}
+		s := surveyor{conditions: c, view: v}
+		return v.eachCurrentUser(c.today, func(h history) error { return s.survey(h, o.addSurveyed) })
 	})
 	return o, err
 }
 
-// addUser reads a user's counters once, for both the overview's days and today's limits.
-func (o *overview) addUser(c *conditions, h history, asked span, most int) error {
-	q, err := h.quota()
-	if err != nil {
-		return err
+func (o *overview) addTotal(user userID, sum total) error {
+	if sum.Count > 0 {
+		o.ActiveUsers++
+		o.Total += sum.Count
+		o.TotalQuantity += min(sum.Quantity, math.MaxInt64-o.TotalQuantity) // This is the only sum with no bound of its own.
+		o.Top = keepBest(o.Top, userTotal{User: shownUser(user), total: sum}, o.most, func(a, b userTotal) int { return cmp.Compare(b.Quantity, a.Quantity) })
 	}
-	t := c.termsOf(q)
-	gauges, days := c.emptyGauges(&t, c.today, nil), asked
-	for i := range gauges {
-		if g := &gauges[i]; g.per != perWindow {
-			days = span{min(days.from, g.days.from), max(days.to, g.days.to)}
-		}
-	}
-	sum, byLimit := userTotal{User: shownUser(h.user()), Plan: nullIfZero(q.Plan)}, map[endpoint]int64{}
-	err = h.counters(days, func(counted counter) error {
-		if asked.contains(counted.day) {
-			sum.add(counted.total)
-		}
-		for i := range gauges {
-			if gauges[i].covers(counted.day, counted.endpoint) {
-				gauges[i].used += counted.Quantity
-			}
-		}
-		if listed := t.Endpoints.matching(counted.endpoint); listed != nil && counted.day == c.today {
-			byLimit[listed[0].endpoint] += counted.Quantity
-		}
-		return nil
-	})
-	if len(byLimit) > 0 {
-		for _, g := range c.emptyGauges(&t, c.today, t.Endpoints.all()) {
-			if g.used = byLimit[g.endpoint]; g.used > 0 {
-				gauges = append(gauges, g)
-			}
-		}
-	}
-	o.addTotal(sum, most)
-	o.addFullest(fullestLimit{User: sum.User, Plan: sum.Plan}, gauges, most)
-	return err
+	return nil
 }
 
-func (o *overview) addTotal(sum userTotal, most int) {
-	if sum.Count == 0 {
+func (o *overview) addSurveyed(answer *decision, plan planName) {
+	worst, cause := answer.worst()
+	if worst == stateOK {
 		return
 	}
-	o.ActiveUsers++
-	o.Total += sum.Count
-	o.TotalQuantity += min(sum.Quantity, math.MaxInt64-o.TotalQuantity) // This is the only sum with no bound of its own.
-	o.Top = keepBest(o.Top, sum, most, func(a, b userTotal) int { return cmp.Compare(b.Quantity, a.Quantity) })
-}
-
-func (o *overview) addFullest(fullest fullestLimit, gauges []gauge, most int) {
-	for _, g := range gauges {
-		if share := float64(g.used) / float64(g.size); g.size.isFinite() && share > fullest.share && share >= nearLimitShare {
+	if o.AttentionUsers[worst]++; o.only == "" || o.only == worst {
+		a := attention{User: shownUser(answer.user), Plan: nullIfZero(plan), State: worst, Reason: answer.reason, RetryAfter: retryAfter(answer.wait)}
+		if cause != nil {
+			a.Limit, a.RetryAfter, a.share = new(cause.status()), retryAfter(cause.wait), cause.share(cause.used+cause.held)
+		}
+		o.Attention = keepBest(o.Attention, a, o.most, func(a, b attention) int {
+			return cmp.Or(compareStates(a.State, b.State), cmp.Compare(b.share, a.share))
+		})
+	}
+	fullest := fullestLimit{Plan: nullIfZero(plan)}
+	for i := range answer.gauges {
+		g := &answer.gauges[i]
+		if share := g.share(g.used); g.size.isFinite() && !g.per.isWindow() && !g.ofPool && share > fullest.share && share >= nearLimitShare {
 			fullest.share, fullest.limitStatus = share, g.status()
 		}
 	}
 	if fullest.share > 0 {
 		o.NearLimitUsers++
-		o.NearLimit = keepBest(o.NearLimit, fullest, most, func(a, b fullestLimit) int { return cmp.Compare(b.share, a.share) })
+		o.NearLimit = keepBest(o.NearLimit, fullest, o.most, func(a, b fullestLimit) int { return cmp.Compare(b.share, a.share) })
 	}
 }
 
 // keepBest adds an item to a sorted list that holds at most so many.
-func keepBest[T userTotal | fullestLimit](best []T, item T, most int, compare func(a, b T) int) []T {
+func keepBest[T userTotal | attention | fullestLimit](best []T, item T, most int, compare func(a, b T) int) []T {
+	if len(best) == most && compare(item, best[most-1]) >= 0 {
+		return best
+	}
 	place, _ := slices.BinarySearchFunc(best, item, func(a, b T) int { return cmp.Or(compare(a, b), -1) })
 	best = slices.Insert(best, place, item)
 	return best[:min(len(best), most)]

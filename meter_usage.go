@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,7 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
-// An operation is a kind of usage write. Its number is stored in receipts.
+// An operation is a kind of write that can be retried. Its number is stored in receipts.
 type operation uint8
 
 const (
@@ -19,7 +18,12 @@ const (
 	opConsume
 	opHold
 	opSettle
+	opGrant
+	opGate // a consume whose receipt is needed for only repeatWindow, and is in no backup
 )
+
+// repeatWindow is how long a proxy may ask again about one request for free.
+const repeatWindow = 60 * time.Second
 
 // A usage is a request to record, consume, hold or settle.
 type usage struct {
@@ -28,22 +32,31 @@ type usage struct {
 	key    idempotencyKey
 	ttl    time.Duration // of a hold
 	target *target       // of a gate call, whose endpoint depends on the user's limits
+	apiKey ulid.ULID     // of a gate call
 }
 
-// work is the part of a usage that its retry must repeat.
+// work is the part of a write that its retry must repeat. A grant has its meter as the endpoint, and its expiry as the time.
 type work struct {
 	operation  operation
 	endpoint   endpoint
 	quantity   int64
+	quantities amounts
 	occurredAt time.Time // of a late record, in UTC
 	holdID     ulid.ULID // of a settle
+}
+
+func (w *work) tally() tally { return tally{total: total{1, w.quantity}, Quantities: w.quantities} }
+
+func (w *work) equal(other *work) bool {
+	return w.operation == other.operation && w.endpoint == other.endpoint && w.quantity == other.quantity &&
+		slices.Equal(w.quantities, other.quantities) && w.occurredAt.Equal(other.occurredAt) && w.holdID == other.holdID
 }
 
 // A receipt is the result of a write, kept for its retries.
 type receipt struct {
 	key idempotencyKey
 	work
-	id  ulid.ULID     // of the event or the hold
+	id  ulid.ULID     // of the event, the hold or the grant
 	ttl time.Duration // from the id's time until the receipt's 35 days begin
 }
 
@@ -53,67 +66,39 @@ type outcome struct {
 	id        ulid.ULID // of the event or the hold
 	expires   time.Time // of the hold
 	duplicate bool
-}
-
-// status decides a call of one unit to no endpoint, and measures all of the user's limits.
-func (m *meter) status(ctx context.Context, user userID) (answer decision, q *quota, err error) {
-	err = m.update(ctx, scope{users: []userID{user}}, func(drafts []draft) error {
-		d := &drafts[0]
-		answer, q = d.decide("", 1), d.terms.quota
-		if endpoints := d.terms.Endpoints.all(); len(endpoints) > 0 {
-			answer.gauges = d.measure(d.today, endpoints)
-		}
-		return nil
-	})
-	return answer, q, err
-}
-
-// check decides a call and changes nothing.
-func (m *meter) check(ctx context.Context, u *usage) (answer decision, err error) {
-	err = m.update(ctx, scope{users: []userID{u.user}}, func(drafts []draft) error {
-		answer = drafts[0].decide(u.endpoint, u.quantity)
-		return nil
-	})
-	return answer, err
+	moved     bool // The event's own day was closed, so it counts today.
 }
 
 // write carries out one usage. A refusal is an outcome, not an error.
 func (m *meter) write(ctx context.Context, u *usage) (*outcome, error) {
 	out := new(outcome)
-	return out, m.update(ctx, scope{users: []userID{u.user}, writes: 1, usage: true}, func(drafts []draft) (err error) {
-		*out, err = drafts[0].write(*u, m.steady)
+	return out, m.update(ctx, scope{users: []userID{u.user}, writes: 1, usage: true, calls: []*usage{u}}, func(all drafts) (err error) {
+		*out, err = all.of(u.user).write(u, m.steady)
 		return err
 	})
 }
 
-// A batchItem is a record and its place in the batch.
-type batchItem struct {
-	index int
-	usage
-}
-
-// recordBatch stores all of a batch or none. Items that could not be parsed
-// come as faults, so that one answer names every bad item.
-func (m *meter) recordBatch(ctx context.Context, items []batchItem, unparsed []itemFault) (duplicates int, err error) {
-	slices.SortFunc(items, func(a, b batchItem) int { return cmp.Or(cmp.Compare(a.user, b.user), a.index-b.index) })
-	users := make([]userID, len(items))
-	for i := range items {
-		users[i] = items[i].user
+// writeBatch carries out usages in order, and stores all that they change or nothing. It gives each outcome to note, perhaps
+// more than once. Those that could not be parsed are nil and come as faults, so that one answer names every bad item.
+func (m *meter) writeBatch(ctx context.Context, items []*usage, unparsed []itemFault, note func(index int, out *outcome)) error {
+	parsed := slices.DeleteFunc(slices.Clone(items), func(u *usage) bool { return u == nil })
+	users := make([]userID, len(parsed))
+	for i, u := range parsed {
+		users[i] = u.user
 	}
-	err = m.update(ctx, scope{users: slices.Compact(users), writes: len(items), usage: true}, func(drafts []draft) error {
-		faults := slices.Clone(unparsed)
-		duplicates = 0
-		for _, item := range items {
-			if drafts[0].user != item.user {
-				drafts = drafts[1:]
+	slices.Sort(users)
+	return m.update(ctx, scope{users: slices.Compact(users), writes: len(parsed), usage: true, calls: parsed}, func(all drafts) (err error) {
+		faults, out := slices.Clone(unparsed), new(outcome)
+		for i, u := range items {
+			if u == nil {
+				continue
 			}
-			out, err := drafts[0].write(item.usage, m.steady)
-			if f, refused := errors.AsType[*fault](err); refused {
-				faults = append(faults, itemFault{item.index, f})
-			} else if err != nil {
+			if *out, err = all.of(u.user).write(u, m.steady); err == nil {
+				note(i, out)
+			} else if f, refused := errors.AsType[*fault](err); refused {
+				faults = append(faults, itemFault{i, f})
+			} else {
 				return err
-			} else if out.duplicate {
-				duplicates++
 			}
 		}
 		if len(faults) == 0 {
@@ -123,39 +108,56 @@ func (m *meter) recordBatch(ctx context.Context, items []batchItem, unparsed []i
 		const detail = "nothing was stored; correct the events listed in errors and send the whole batch again"
 		return &fault{code: codeInvalidBatch, field: "events", items: faults, detail: detail}
 	})
-	return duplicates, err
 }
 
 var errKeyReused = &fault{
 	code: codeKeyReused, field: "idempotency_key",
-	detail: "idempotency_key was used for another operation, endpoint, quantity or occurred_at; give each write its own key",
+	detail: "idempotency_key was used for another operation, endpoint, quantity, quantities or occurred_at; give each write its own key",
+}
+
+// earlierTry returns the receipt of a write that was made before, or nil.
+func (d *draft) earlierTry(key idempotencyKey, w *work) (*receipt, error) {
+	if key == "" {
+		return nil, nil
+	}
+	switch first := d.receipt(key); {
+	case first == nil || first.operation == opGate && d.now.Sub(first.id.Timestamp()) >= repeatWindow:
+		return nil, nil
+	case !first.equal(w):
+		return nil, errKeyReused
+	default:
+		return first, nil
+	}
+}
+
+// keepReceipt notes a write whose result lasts for some time from now.
+func (d *draft) keepReceipt(key idempotencyKey, w *work, id ulid.ULID, lasts time.Duration, steady *steadyClock) {
+	if key != "" {
+		// Were the clock behind, the receipt would otherwise be removed early once it is right again.
+		ttl := max(0, d.timestamp().Sub(id.Timestamp()), steady.now().Sub(id.Timestamp())) + lasts
+		d.changes.receipts = append(d.changes.receipts, receipt{key, *w, id, ttl})
+	}
 }
 
 // write carries out one usage, unless its receipt shows that it was done.
-func (d *draft) write(u usage, steady *steadyClock) (out outcome, err error) {
-	var first *receipt
-	if u.key != "" {
-		first = d.receipt(u.key)
-	}
-	switch {
-	case first != nil && first.work != u.work:
-		return out, errKeyReused
+func (d *draft) write(u *usage, steady *steadyClock) (out outcome, err error) {
+	first, err := d.earlierTry(u.key, &u.work)
+	switch err = firstError(d.user.checkWritable(), d.checkQuantities(u.quantities), err); {
+	case err != nil:
 	case u.operation == opHold:
-		out = d.hold(&u, first)
+		out, err = d.hold(u, first)
 	case first != nil:
 		out = d.repeat(first)
-	case u.operation == opConsume:
-		out, err = d.consume(&u)
 	case u.operation == opSettle:
-		out, err = d.settle(&u)
+		out, err = d.settle(u)
+	case u.operation == opRecord:
+		out, err = d.record(u)
 	default:
-		out.id, err = d.record(&u)
+		out, err = d.consume(u)
 	}
 	// A refusal has no id, and is not remembered.
-	if u.key != "" && !out.id.IsZero() && (first == nil || !out.duplicate) {
-		// Were the clock behind, the receipt would otherwise be removed early once it is right again.
-		ttl := max(u.ttl, steady.now().Add(u.ttl).Sub(out.id.Timestamp()), out.expires.Sub(out.id.Timestamp()))
-		d.changes.receipts = append(d.changes.receipts, receipt{u.key, u.work, out.id, ttl})
+	if !out.id.IsZero() && (first == nil || !out.duplicate) {
+		d.keepReceipt(u.key, &u.work, out.id, u.ttl, steady)
 	}
 	return out, err
 }
@@ -163,50 +165,62 @@ func (d *draft) write(u usage, steady *steadyClock) (out outcome, err error) {
 // repeat answers as the first call was answered, with the user's limits as they stand now.
 func (d *draft) repeat(first *receipt) outcome {
 	out := outcome{id: first.id, duplicate: true}
-	if first.operation == opConsume || first.operation == opHold {
-		out.decision = d.decide(first.endpoint, 0)
-		out.verdict = verdict{allowed: true, overLimit: !d.terms.enforced() && out.isPastALimit()}
+	if first.operation != opRecord && first.operation != opSettle {
+		out.decision = d.decide(first.endpoint, new(first.tally()))
+		out.verdict = verdict{allowed: true, overLimit: out.isInOverage()}
 	}
 	return out
 }
 
-func (d *draft) record(u *usage) (ulid.ULID, error) {
-	ev := event{day: d.today, endpoint: u.endpoint, quantity: u.quantity, occurredAt: u.occurredAt}
+func (u *usage) event(on day) event {
+	ev := event{day: on, endpoint: u.endpoint, quantity: u.quantity, quantities: u.quantities, occurredAt: u.occurredAt, apiKey: u.apiKey}
+	if u.operation != opGate {
+		ev.key = u.key
+	}
+	return ev
+}
+
+func (d *draft) record(u *usage) (out outcome, err error) {
+	ev, age := u.event(d.today), time.Duration(0)
 	if !u.occurredAt.IsZero() {
-		if age := d.now.Sub(u.occurredAt); age > lateWindow || age < -maxEventLead {
-			return ulid.ULID{}, invalid("occurred_at", fmt.Sprintf("must be from %d days back to 5 minutes ahead; it is now %s",
+		if age = d.now.Sub(u.occurredAt); age > lateWindow || age < -maxEventLead {
+			return out, invalid("occurred_at", fmt.Sprintf("must be from %d days back to 5 minutes ahead; it is now %s",
 				lateDays, d.now.UTC().Format(time.RFC3339)))
 		}
 		ev.day = d.calendar.dayOf(u.occurredAt)
 	}
-	return d.charge(ev)
+	for payer := range d.and(d.pool) {
+		payer.countRecorded(u.endpoint, new(u.tally()), age)
+	}
+	out.moved = ev.day <= d.closedThrough
+	out.id, err = d.charge(ev, d.pool)
+	return out, err
 }
 
 func (d *draft) consume(u *usage) (out outcome, err error) {
-	name := u.endpoint
+	ev, cost := u.event(d.today), u.tally()
 	if u.target != nil {
-		if name, err = u.target.endpointUnder(d.terms.Endpoints); err != nil {
+		sets := make([]*limitSet, 0, 6)
+		for payer := range d.and(d.pool) {
+			sets = append(sets, new(payer.terms.sets())[:]...)
+		}
+		if ev.endpoint, err = u.target.endpointUnder(sets); err != nil {
 			return out, err
 		}
 	}
-	if out.decision = d.decide(name, u.quantity); out.allowed {
-		out.id, err = d.charge(event{day: d.today, endpoint: name, quantity: u.quantity})
-		d.admit(&out.decision, u)
+	if out.decision = d.decide(ev.endpoint, &cost); out.allowed {
+		d.admit(&out.decision, ev.endpoint, &cost, false)
+		out.id, err = d.charge(ev, d.pool)
 	}
 	return out, err
 }
 
-// admit counts an allowed call in the user's window, and in the gauges that its answer shows.
-func (d *draft) admit(answer *decision, u *usage) {
+// admit counts an allowed call in its windows, and in the gauges that its answer shows.
+func (d *draft) admit(answer *decision, name endpoint, cost *tally, isHold bool) {
+	for payer := range d.and(d.pool) {
+		payer.countAdmitted(name, cost)
+	}
 	for i := range answer.gauges {
-		g := &answer.gauges[i]
-		if g.per == perWindow {
-			d.changes.admitted = g.rate()
-		}
-		if u.operation == opHold && g.per != perWindow {
-			g.held += u.quantity
-		} else {
-			g.used += g.cost(u.quantity)
-		}
+		answer.gauges[i].take(cost.of(answer.gauges[i].meter), isHold)
 	}
 }

@@ -12,6 +12,9 @@ const (
 	maxUserIDBytes     = 255
 	maxEndpointBytes   = 256
 	maxPlanNameBytes   = 64
+	maxMeterNameBytes  = 32
+	maxUnitChars       = 32
+	maxQuantities      = 16 // meters in one event
 	maxKeyChars        = 128
 	maxNoteChars       = 500
 	maxQuantity        = 1_000_000_000_000
@@ -34,6 +37,16 @@ const (
 	maxDayEndpoints        = 1000
 	maxEndpointLimits      = 1000
 	maxOpenHolds           = 1000
+	maxLimitEntries        = 1000
+	maxPoolHolds           = 100_000
+	maxHeldSums            = 64
+	maxMembers             = 100_000
+	maxListedMembers       = 1000
+	maxSurveyedPools       = 20_000
+	maxMeters              = 64
+	maxLiveGrants          = 1000
+	maxSpendableGrants     = 10_000 // with the expired ones that a late event can still draw on
+	maxPlanNames           = 10_000 // with the deleted plans that past invoices rest on
 	maxPlans               = 1000
 	maxBillingChanges      = 1000
 	maxQueuedWrites        = 100_000

@@ -41,6 +41,8 @@ func (d day) appendTo(text []byte) []byte {
 // A span is a range of days that includes both ends.
 type span struct{ from, to day }
 
+var allDays = span{0, 1 << 30}
+
 func parseSpan(fromText, toText string) (span, error) {
 	from, fromErr := parseDay("from", fromText)
 	to, toErr := parseDay("to", toText)
@@ -129,6 +131,17 @@ func (s billingSchedule) changed(dayOfMonth int, today day) billingSchedule {
 		return s
 	}
 	return append(slices.Clone(s), billingChange{today, dayOfMonth})
+}
+
+// startedOn has a cycle begin on a past day, and none between then and the next billing day.
+func (s billingSchedule) startedOn(start day, dayOfMonth int) billingSchedule {
+	for len(s) > 0 && s[len(s)-1].Since >= start {
+		s = s[:len(s)-1]
+	}
+	if s.dayOfMonth() == dayOfMonth {
+		return s
+	}
+	return append(slices.Clone(s), billingChange{start, dayOfMonth})
 }
 
 // cycle returns the billing cycle that holds d.

@@ -25,6 +25,9 @@ var (
 	codeBodyTimeout     = faultCode{"body_timeout", 408}
 	codeHoldClosed      = faultCode{"hold_closed", 409}
 	codePlanInUse       = faultCode{"plan_in_use", 409}
+	codeMeterInUse      = faultCode{"meter_in_use", 409}
+	codeHasMembers      = faultCode{"has_members", 409}
+	codeKeyExists       = faultCode{"key_exists", 409}
 	codeDayClosed       = faultCode{"day_closed", 409}
 	codeTableFull       = faultCode{"table_full", 409}
 	codeEventsRemoved   = faultCode{"events_removed", 410}

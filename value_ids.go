@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	cryptorand "crypto/rand"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -30,6 +31,25 @@ func parseUserID(text string) (userID, error) {
 		return "", invalid("user_id", "must be above 0 if it is an integer")
 	}
 	return userID(text), nil
+}
+
+// An erased user's totals stay under a random id of this form.
+const (
+	erasedPrefix = "erased_"
+	erasedLength = len(erasedPrefix) + 26
+)
+
+func newErasedID() userID { return userID(erasedPrefix + cryptorand.Text())[:erasedLength] }
+
+func (u userID) isErased() bool {
+	return len(u) == erasedLength && strings.TrimRight(string(u), "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567") == erasedPrefix
+}
+
+func (u userID) checkWritable() error {
+	if u.isErased() {
+		return invalid("user_id", "stands for an erased user, whose totals stay as they are")
+	}
+	return nil
 }
 
 type planName string
