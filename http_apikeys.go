@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"encoding/hex"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -15,13 +17,13 @@ func (s *server) parseAPIKey(r *request) (*apiKey, error) {
 		case "user_id":
 			k.User, err = f.userID()
 		case "expires_at":
-			k.ExpiresAt, err = orCleared(f, func() (time.Time, error) { return fromText(f, s.meter.calendar.parseExpiry) })
+			k.ExpiresAt, err = s.parseExpiry(f)
 		case "name":
-			if !f.isNull() && f.raw != `""` {
-				k.Name, err = f.note()
-			}
+			k.Name, err = f.optionalNote()
+		case "key_sha256":
+			k.hash, err = orCleared(f, f.keyHash)
 		default:
-			err = f.unknown("user_id, name, expires_at")
+			err = f.unknown("user_id, name, expires_at, key_sha256")
 		}
 		return err
 	})
@@ -29,6 +31,24 @@ func (s *server) parseAPIKey(r *request) (*apiKey, error) {
 		err = missing("user_id")
 	}
 	return k, err
+}
+
+func (s *server) parseExpiry(f field) (time.Time, error) {
+	return orCleared(f, func() (time.Time, error) { return fromText(f, s.meter.calendar.parseExpiry) })
+}
+
+func (f field) keyHash() (hash keyHash, err error) {
+	text, err := f.text()
+	// sha256sum prints the name of its input after the hash.
+	digits, _, _ := strings.Cut(strings.TrimSpace(text), " ")
+	decoded, hexErr := hex.DecodeString(digits)
+	switch copy(hash[:], decoded); {
+	case err != nil || hexErr != nil || len(decoded) != len(hash) || hash == keyHash{}:
+		return hash, invalid(f.name, "must be the SHA-256 of the key, as 64 hex digits in quotes")
+	case hash == hashKey("") || hash == hashKey("\n"):
+		return hash, invalid(f.name, "is the hash of an empty key; check what was hashed")
+	}
+	return hash, nil
 }
 
 type keyReply struct {
@@ -45,7 +65,7 @@ func newKeyReply(k *apiKey) keyReply {
 
 type createdKeyReply struct {
 	keyReply
-	Secret string `json:"key"`
+	Secret string `json:"key,omitzero"`
 }
 
 func (createdKeyReply) head(http.Header) int { return http.StatusCreated }
@@ -55,25 +75,12 @@ func (s *server) createKey(ctx context.Context, in adminRequest[*apiKey]) (creat
 	return createdKeyReply{newKeyReply(in.what), secret}, err
 }
 
-type keysRequest struct {
-	user userID // "" for everyone's
-	pageRequest[ulid.ULID]
-}
-
-func parseKeyList(r *request) (in keysRequest, err error) {
-	if r.query.Has("user_id") {
-		r.user, err = parseUserID(r.query.Get("user_id"))
-	}
-	paging, pageErr := parsePage(r, ulid.ParseStrict)
-	return keysRequest{r.user, paging}, firstError(err, pageErr)
-}
-
 type keysReply struct {
 	Keys       []keyReply `json:"keys"`
 	NextCursor *string    `json:"next_cursor"`
 }
 
-func (s *server) listKeys(ctx context.Context, in keysRequest) (keysReply, error) {
+func (s *server) listKeys(ctx context.Context, in ownedList) (keysReply, error) {
 	p := newPage[keyReply](in.size)
 	err := s.meter.listKeys(ctx, in.user, in.after, func(k *apiKey) error { return p.add(newKeyReply(k), k.ID.String()) })
 	return keysReply{p.items, p.next}, err

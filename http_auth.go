@@ -78,12 +78,12 @@ func machineOnly(s *server, r *request) error {
 
 // keyHolder finds the user from an API key. X-API-Key is tried first, since
 // Authorization may carry a token that is meant for the API behind the gate.
-func keyHolder(s *server, r *request) (err error) {
-	r.user, err = s.meter.keyUser(r.context(), r.Header.Get("X-Api-Key"), r.began)
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); err == nil && r.user == "" && strings.EqualFold(scheme, "Bearer") {
-		r.user, err = s.meter.keyUser(r.context(), strings.TrimSpace(token), r.began)
+func keyHolder(s *server, r *request) error {
+	owner, err := s.meter.liveKey(r.context(), r.Header.Get("X-Api-Key"), r.began)
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); err == nil && owner.user == "" && strings.EqualFold(scheme, "Bearer") {
+		owner, err = s.meter.liveKey(r.context(), strings.TrimSpace(token), r.began)
 	}
-	if err == nil && r.user == "" {
+	if r.user, r.key = owner.user, owner.key; err == nil && r.user == "" {
 		return errBadUserKey
 	}
 	return err

@@ -10,7 +10,7 @@ import (
 	"github.com/oklog/ulid/v2"
 )
 
-// The admin's calls that void events, close days, and show what the admin has done.
+// The admin's calls that void events, close days, erase users, and show what the admin has done.
 
 type voidRequest struct {
 	user   userID
@@ -55,6 +55,15 @@ func (s *server) closeDays(ctx context.Context, in adminRequest[day]) (closeReco
 func (s *server) reopenDays(ctx context.Context, in adminRequest[nothing]) (closeRecord, error) {
 	closed, err := s.meter.reopen(ctx, in.by)
 	return closeRecord{nullIfZero(date(closed))}, err
+}
+
+type erasedReply struct {
+	ErasedAs userID `json:"erased_as"`
+}
+
+func (s *server) eraseUser(ctx context.Context, in adminRequest[userID]) (erasedReply, error) {
+	heir, err := s.meter.erase(ctx, in.by, in.what)
+	return erasedReply{heir}, err
 }
 
 const auditCursorBase = 36

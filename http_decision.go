@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"net/http"
 	"strconv"
 	"time"
@@ -18,11 +19,24 @@ type decisionFields struct {
 	Used      int64     `json:"used"`
 	Held      int64     `json:"held"`
 	Remaining *int64    `json:"remaining"`
+
+	RetryAfter int64        `json:"retry_after,omitzero"`
+	RefusedBy  *limitStatus `json:"refused_by,omitzero"`
 }
 
 func newDecisionFields(d *decision) decisionFields {
 	today := d.today()
-	return decisionFields{shownUser(d.user), date(today.days.from), d.allowed, d.reason, d.overLimit, today.used, today.held, d.remaining()}
+	return decisionFields{
+		shownUser(d.user), date(today.days.from), d.allowed, d.reason, d.overLimit, today.used, today.held, d.remaining(),
+		retryAfter(d.wait), d.refusingLimit(),
+	}
+}
+
+func (v *verdict) refusingLimit() *limitStatus {
+	if v.refusedBy == nil {
+		return nil
+	}
+	return new(v.refusedBy.status())
 }
 
 type decisionReply struct {
@@ -44,14 +58,23 @@ func (r *decisionReply) head(h http.Header) int {
 // A refusal is a decision that did not allow its call. It is sent as a problem.
 type refusal struct{ *outcome }
 
-func (r refusal) Error() string { return reasonTexts[r.reason].refusal }
+func (r refusal) Error() string {
+	text := reasonTexts[r.reason].refusal
+	if g := r.refusedBy; g != nil && g.name == meterLimit {
+		text = fmt.Sprintf(text, g.meter, g.per)
+	}
+	if r.refusedBy != nil && r.refusedBy.ofPool {
+		return "in the pool, " + text
+	}
+	return text
+}
 
 // orRefusal counts a decision, and returns its refusal if it is one.
 func (s *server) orRefusal(out *outcome, err error) error {
 	if err != nil {
 		return err
 	}
-	if s.metrics.countDecision(out); !out.allowed {
+	if s.metrics.countDecision(out.reason, out.overLimit, out.duplicate); !out.allowed {
 		return refusal{out}
 	}
 	return nil
@@ -63,7 +86,8 @@ var reasonTexts = map[reason]struct{ policy, refusal string }{
 	monthlyLimit:  {"month", "the monthly limit has no room for this call"},
 	endpointLimit: {"endpoint", "this endpoint's daily limit has no room for this call"},
 	rateLimit:     {"rate", "the rate limit has no room for this call"},
-	suspended:     {"", "the user is suspended"},
+	meterLimit:    {"", "the limit on %s per %s has no room for this call"},
+	suspended:     {"", "the user, or the user's pool, is suspended"},
 	tooManyHolds:  {"", "the user has too many open holds; settle or delete some"},
 }
 
@@ -75,16 +99,30 @@ func setRateLimitHeaders(h http.Header, d *decision) {
 			continue
 		}
 		resetsIn := g.resets.Sub(d.now)
-		if g.name == d.reason || !d.allowed && g.room() == 0 {
+		if g == d.refusedBy || !d.allowed && g.room() == 0 {
 			resetsIn = min(resetsIn, d.wait) // A hold may expire before the period ends.
 		}
-		name := reasonTexts[g.name].policy
+		name := g.headerName()
 		policy = appendRateItem(policy, name, ";q=", int64(g.size), ";w=", int64(g.window/time.Second))
-		state = appendRateItem(state, name, ";r=", g.room(), ";t=", secondsUntil(resetsIn))
+		state = appendRateItem(state, name, ";r=", min(g.room(), maxLimit), ";t=", secondsUntil(resetsIn))
 	}
 	if len(policy) > 0 {
 		h["RateLimit-Policy"], h["RateLimit"] = []string{string(policy)}, []string{string(state)}
 	}
+}
+
+// headerName holds no user's text, and differs between the limits of one call.
+func (g *gauge) headerName() string {
+	name := reasonTexts[g.name].policy
+	if g.name == meterLimit {
+		if name = g.policy(); g.endpoint != "" {
+			name = "endpoint-" + name
+		}
+	}
+	if g.ofPool {
+		return "pool-" + name
+	}
+	return name
 }
 
 func appendRateItem(list []byte, name, unitsKey string, units int64, secondsKey string, seconds int64) []byte {

@@ -2,11 +2,14 @@ package main
 
 import (
 	"context"
+	"encoding/hex"
 	"net/http"
 	"regexp"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/oklog/ulid/v2"
 )
 
 const (
@@ -41,6 +44,7 @@ func nginxStatus(p *problem) (status int, bare bool) {
 type gateRequest struct {
 	client  client
 	user    userID
+	apiKey  ulid.ULID
 	target  *target
 	proxyID string // the proxy's id of the request, by which a repeated question is known
 	invalid error  // a bad key or path, which still counts against the client's address
@@ -62,7 +66,7 @@ func (s *server) parseGate(r *request) (in gateRequest, err error) {
 	}
 	in.target, err = parseTarget(methods[0], uris[0], methodOverrides(r.Header))
 	in.invalid = firstError(s.gateUser(r), err)
-	in.user = r.user
+	in.user, in.apiKey = r.user, r.key
 	return in, nil
 }
 
@@ -100,14 +104,20 @@ type gateReply struct {
 // gate decides one request, and charges it if it passes. A proxy that asks twice gets the first answer again.
 func (s *server) gate(ctx context.Context, in gateRequest) (gateReply, error) {
 	if in.invalid != nil || in.proxyID == "" {
-		return s.decideGate(ctx, in), nil
+		return s.decideGate(ctx, in, ""), nil
 	}
-	first := s.gateRepeats.find(hashKey(in.proxyID+"\n"+string(in.user)+"\n"+string(in.target.name)+"\n"+in.target.rawPath), s.clock())
+	question := hashKey(in.proxyID + "\n" + string(in.user) + "\n" + string(in.target.name) + "\n" + in.target.rawPath)
+	first := s.gateRepeats.find(question, s.clock())
 	first.mu.Lock()
 	defer first.mu.Unlock()
 	reply := first.reply
 	if !first.decided {
-		reply = s.decideGate(ctx, in)
+		var key idempotencyKey
+		if s.meter.isShared {
+			// The proxy may ask another instance. No caller's key holds a control character.
+			key = idempotencyKey("\x01" + hex.EncodeToString(question[:16]))
+		}
+		reply = s.decideGate(ctx, in, key)
 		first.reply, first.decided = reply, reply.err == nil
 	} else if reply.outcome != nil {
 		reply.outcome = new(*reply.outcome)
@@ -116,10 +126,10 @@ func (s *server) gate(ctx context.Context, in gateRequest) (gateReply, error) {
 	return reply, nil
 }
 
-func (s *server) decideGate(ctx context.Context, in gateRequest) gateReply {
+func (s *server) decideGate(ctx context.Context, in gateRequest, key idempotencyKey) gateReply {
 	reply := gateReply{address: s.takeAddress(in.client), err: in.invalid}
 	if !reply.address.refused() && reply.err == nil {
-		reply.outcome, reply.err = s.meter.write(ctx, &usage{work: work{operation: opConsume, quantity: 1}, user: in.user, target: in.target})
+		reply.outcome, reply.err = s.meter.write(ctx, &usage{work: work{operation: opGate, quantity: 1}, user: in.user, key: key, target: in.target, apiKey: in.apiKey})
 	}
 	return reply
 }
@@ -138,9 +148,6 @@ func (g *gateReply) send(x *exchange) error {
 	x.WriteHeader(http.StatusOK)
 	return nil
 }
-
-// repeatWindow is how long a proxy may ask again about one request for free.
-const repeatWindow = 60 * time.Second
 
 // A repeatTable remembers the latest gate decisions, and forgets the oldest first.
 type repeatTable struct {

@@ -105,7 +105,7 @@ func (f field) items(most int) ([]field, error) {
 	items := make([]field, 0, min(most, strings.Count(f.raw, "{")))
 	for item, rest := cutValue(f.raw[1:]); item != ""; item, rest = cutValue(rest) {
 		if len(items) == most {
-			return nil, invalid(f.name, fmt.Sprintf("must hold at most %d items; split it over several calls", most))
+			return nil, invalid(f.name, fmt.Sprintf("must hold at most %d items", most))
 		}
 		items = append(items, field{raw: item})
 	}
@@ -209,38 +209,19 @@ func (f field) note() (string, error) {
 	return fromText(f, func(text string) (string, error) { return parseText(f.name, strings.TrimSpace(text), maxNoteChars) })
 }
 
-func (f field) limitSize() (limitSize, error) {
-	if strings.EqualFold(f.raw, `"unlimited"`) {
-		return unlimited, nil
+// optionalNote takes null and empty text for none.
+func (f field) optionalNote() (string, error) {
+	if f.isNull() || f.raw == `""` {
+		return "", nil
 	}
-	n, err := f.integer(1, maxLimit)
-	if err != nil {
-		return 0, invalid(f.name, `must be an integer above 0 and below 10^15, without quotes, or "unlimited"`)
-	}
-	return limitSize(n), nil
+	return f.note()
 }
 
-func (f field) endpointLimits() (*endpointLimits, error) {
-	sizes, seen := map[endpoint]limitSize{}, map[string]bool{}
-	err := f.eachField(func(member field) error {
-		name, err := parseEndpoint(member.name)
-		size := unlimited // It reads back as null.
-		if err == nil && !member.isNull() {
-			size, err = member.limitSize()
-		}
-		folded := strings.ToLower(string(name))
-		switch {
-		case err != nil:
-			return invalid(f.name, "has a bad entry: "+err.Error())
-		case seen[folded]:
-			return invalid(f.name, fmt.Sprintf("names %q twice; endpoints match in any case", name))
-		case len(sizes) == maxEndpointLimits:
-			return invalid(f.name, fmt.Sprintf("must name at most %d endpoints", maxEndpointLimits))
-		}
-		sizes[endpoint(strings.Clone(string(name)))], seen[folded] = size, true
-		return nil
+func (f field) day() (day, error) {
+	return fromText(f, func(text string) (day, error) {
+		d, err := parseDay(f.name, strings.TrimSpace(text))
+		return max(d, 1), err // 0 stands for no day.
 	})
-	return newEndpointLimits(sizes), err
 }
 
 // orCleared parses a field, or gives the zero value for null, which clears the setting.

@@ -34,14 +34,14 @@ func newMetrics() *metrics {
 	return m
 }
 
-func (m *metrics) countDecision(o *outcome) {
-	result := o.reason
+// countDecision takes the reason of a refusal, or "".
+func (m *metrics) countDecision(result reason, overLimit, duplicate bool) {
 	switch {
-	case o.duplicate:
+	case duplicate:
 		result = resultDuplicate
-	case o.overLimit:
+	case overLimit:
 		result = resultOverLimit
-	case o.allowed:
+	case result == "":
 		result = resultAllowed
 	}
 	m.decisions[result].Add(1)

@@ -1,75 +1,111 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
+	"strconv"
+	"strings"
 	"time"
 )
 
-type quotaRequest struct {
-	user userID
-	edit quotaEdit
+const quotaFieldNames = limitFieldNames + ", plan, next_plan, next_plan_on, parent, billing_day, cycle_start, suspended"
+
+func parseQuota(r *request) (*quotaEdit, error) {
+	edit, fields := new(quotaEdit), 0
+	err := r.body.eachField(func(f field) error {
+		fields++
+		return parseQuotaField(f, edit)
+	})
+	dryRun, notBool := strconv.ParseBool(cmp.Or(r.query.Get("dry_run"), strconv.FormatBool(r.query.Has("dry_run"))))
+	switch r.user, edit.dryRun = edit.user, dryRun; {
+	case err != nil:
+		return nil, err
+	case notBool != nil:
+		return nil, invalid("dry_run", "must be true or false")
+	case edit.user == "":
+		return nil, missing("user_id")
+	case fields == 1:
+		return nil, &fault{code: codeMissingField, field: "daily_limit", detail: "the body sets nothing; add one of " + quotaFieldNames}
+	}
+	return edit, checkSpellings(edit.limits.on(limitFields{}))
 }
 
-const quotaFieldNames = limitFieldNames + ", plan, billing_day, suspended"
+func parseQuotaField(f field, edit *quotaEdit) (err error) {
+	plan := func() (planName, error) { return fromText(f, parsePlanName) }
+	switch f.name {
+	case "user_id":
+		edit.user, err = f.userID()
+	case "plan":
+		edit.plan, err = pointerTo(orCleared(f, plan))
+	case "next_plan":
+		edit.nextPlan, err = pointerTo(orCleared(f, plan))
+	case "next_plan_on":
+		edit.nextPlanOn, err = pointerTo(orCleared(f, f.day))
+	case "parent":
+		f.raw = strings.Clone(f.raw) // A cached quota must not keep its whole request in memory.
+		edit.parent, err = pointerTo(orCleared(f, f.userID))
+	case "suspended":
+		edit.suspended, err = pointerTo(orCleared(f, f.bool))
+	case "billing_day":
+		var dayOfMonth int64
+		dayOfMonth, err = orCleared(f, func() (int64, error) { return f.integer(1, 31) })
+		edit.billingDay = max(int(dayOfMonth), 1)
+	case "cycle_start":
+		edit.cycleStart, err = orCleared(f, f.day)
+	default:
+		return parseLimitField(f, &edit.limits, "user_id, "+quotaFieldNames)
+	}
+	return renamed(err, f.name)
+}
 
-// parseQuota tries the body on a spare quota, so that its edit of the real one cannot fail.
-func parseQuota(r *request) (quotaRequest, error) {
-	var user userID
-	body, fields := r.body, 0
-	apply := func(q *quota, today day) error {
-		return body.eachField(func(f field) (err error) {
-			switch fields++; f.name {
-			case "user_id":
-				user, err = f.userID()
-			case "plan":
-				q.Plan, err = orCleared(f, func() (planName, error) { return fromText(f, parsePlanName) })
-			case "suspended":
-				q.Suspended, err = orCleared(f, f.bool)
-			case "billing_day":
-				dayOfMonth, err := orCleared(f, func() (int64, error) { return f.integer(1, 31) })
-				q.Billing = q.Billing.changed(max(int(dayOfMonth), 1), today)
-				return err
-			default:
-				return parseLimitField(f, &q.limitFields, "user_id, "+quotaFieldNames)
-			}
-			return err
-		})
-	}
-	switch err := apply(new(quota), 0); {
-	case err != nil:
-		return quotaRequest{}, err
-	case user == "":
-		return quotaRequest{}, missing("user_id")
-	case fields == 1:
-		return quotaRequest{}, &fault{code: codeMissingField, field: "daily_limit", detail: "the body sets nothing; add one of " + quotaFieldNames}
-	}
-	r.user = user
-	return quotaRequest{user, func(q *quota, today day) { _ = apply(q, today) }}, nil
+type dateRange struct {
+	From date `json:"from"`
+	To   date `json:"to"`
+}
+
+func newDateRange(days span) dateRange { return dateRange{date(days.from), date(days.to)} }
+
+// quotaFields are what a quota's reply and a status have in common.
+type quotaFields struct {
+	Plan       *planName `json:"plan"`
+	NextPlan   planName  `json:"next_plan,omitzero"`
+	NextPlanOn date      `json:"next_plan_on,omitzero"`
+	Parent     shownUser `json:"parent,omitzero"`
+	Members    int       `json:"members,omitzero"`
+	Cycle      dateRange `json:"cycle"`
+}
+
+func newQuotaFields(q *quota, today day) quotaFields {
+	return quotaFields{nullIfZero(q.Plan), q.NextPlan, date(q.NextPlanOn), shownUser(q.Parent), q.Members, newDateRange(q.Billing.cycle(today))}
 }
 
 // A quotaReply shows what applies to a user, and which of that is the user's own.
 type quotaReply struct {
 	User shownUser `json:"user_id"`
-	Plan *planName `json:"plan"`
+	quotaFields
 	limitsReply
-	BillingDay int         `json:"billing_day"`
-	Suspended  bool        `json:"suspended"`
-	Overrides  limitFields `json:"overrides"`
-	UpdatedAt  time.Time   `json:"updated_at"`
+	BillingDay    int         `json:"billing_day"`
+	PreviousCycle dateRange   `json:"previous_cycle"`
+	Suspended     bool        `json:"suspended"`
+	Overrides     limitFields `json:"overrides"`
+	UpdatedAt     time.Time   `json:"updated_at"`
 }
 
-func newQuotaReply(user userID, t terms) quotaReply {
-	q := t.quota
-	return quotaReply{shownUser(user), nullIfZero(q.Plan), newLimitsReply(&t.limitFields), q.Billing.dayOfMonth(), q.Suspended, q.limitFields, q.UpdatedAt}
+func newQuotaReply(s quotaState) quotaReply {
+	q, fields := s.quota, newQuotaFields(s.quota, s.today)
+	return quotaReply{
+		shownUser(s.user), fields, newLimitsReply(&s.limitFields, s.limits(nil, s.endpoints()...)),
+		q.Billing.dayOfMonth(), newDateRange(q.Billing.cycle(day(fields.Cycle.From) - 1)), q.Suspended, q.limitFields, q.UpdatedAt,
+	}
 }
 
-func (s *server) setQuota(ctx context.Context, in adminRequest[quotaRequest]) (quotaReply, error) {
-	result, err := s.meter.setQuota(ctx, in.by, in.what.user, in.what.edit)
+func (s *server) setQuota(ctx context.Context, in adminRequest[*quotaEdit]) (quotaReply, error) {
+	result, err := s.meter.setQuota(ctx, in.by, in.what)
 	if err != nil {
 		return quotaReply{}, err
 	}
-	return newQuotaReply(in.what.user, result), nil
+	return newQuotaReply(result), nil
 }
 
 func (s *server) deleteQuota(ctx context.Context, in adminRequest[userID]) (noContent, error) {
@@ -85,57 +121,24 @@ func decodeUserCursor(cursor string) (userID, error) {
 	return user, firstError(err, idErr)
 }
 
-func parseQuotaList(r *request) (pageRequest[userID], error) { return parsePage(r, decodeUserCursor) }
+type quotasRequest struct {
+	parent userID // "" for everyone
+	pageRequest[userID]
+}
+
+func parseQuotaList(r *request) (quotasRequest, error) {
+	parent, err := r.userFromQuery("parent")
+	paging, pageErr := parsePage(r, decodeUserCursor)
+	return quotasRequest{parent, paging}, firstError(err, pageErr)
+}
 
 type quotasReply struct {
 	Quotas     []quotaReply `json:"quotas"`
 	NextCursor *string      `json:"next_cursor"`
 }
 
-func (s *server) listQuotas(ctx context.Context, in pageRequest[userID]) (quotasReply, error) {
+func (s *server) listQuotas(ctx context.Context, in quotasRequest) (quotasReply, error) {
 	p := newPage[quotaReply](in.size)
-	err := s.meter.listQuotas(ctx, in.after, func(user userID, t terms) error { return p.add(newQuotaReply(user, t), encodeUserCursor(user)) })
+	err := s.meter.listQuotas(ctx, in.parent, in.after, func(q quotaState) error { return p.add(newQuotaReply(q), encodeUserCursor(q.user)) })
 	return quotasReply{p.items, p.next}, err
-}
-
-type statusRequest struct {
-	user    userID
-	isAdmin bool
-}
-
-func parseStatus(r *request) (statusRequest, error) {
-	return statusRequest{r.user, r.actor != actor{}}, nil
-}
-
-type statusReply struct {
-	decisionFields
-	DailyLimit *int64        `json:"daily_limit"`
-	ResetsAt   time.Time     `json:"resets_at"`
-	Plan       *planName     `json:"plan"`
-	Limits     []limitStatus `json:"limits"`
-
-	// These are left out for a user who has no quota.
-	BillingDay int          `json:"billing_day,omitzero"`
-	Suspended  *bool        `json:"suspended,omitzero"`
-	Overrides  *limitFields `json:"overrides,omitzero"` // Only the admin has any use for them.
-}
-
-func (s *server) status(ctx context.Context, in statusRequest) (reply statusReply, err error) {
-	answer, q, err := s.meter.status(ctx, in.user)
-	if err != nil {
-		return reply, err
-	}
-	reply = statusReply{
-		decisionFields: newDecisionFields(&answer), DailyLimit: answer.today().size.orNull(), ResetsAt: answer.today().resets.UTC(),
-		Plan: nullIfZero(q.Plan), Limits: make([]limitStatus, 0, len(answer.gauges)),
-	}
-	for i := range answer.gauges {
-		if g := &answer.gauges[i]; g.size != 0 {
-			reply.Limits = append(reply.Limits, g.status())
-		}
-	}
-	if !q.Deleted {
-		reply.BillingDay, reply.Suspended, reply.Overrides = q.Billing.dayOfMonth(), &q.Suspended, nullUnless(in.isAdmin, q.limitFields)
-	}
-	return reply, nil
 }

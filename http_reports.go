@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/oklog/ulid/v2"
 )
@@ -37,13 +38,19 @@ type breakdownReply struct {
 	To            *date           `json:"to,omitzero"`
 	Total         int64           `json:"total"`
 	TotalQuantity int64           `json:"total_quantity"`
+	Quantities    amounts         `json:"quantities"`
 	Breakdown     []endpointTotal `json:"breakdown"`
 	Days          []dayTotal      `json:"days,omitzero"`
+	Members       []memberSum     `json:"members,omitzero"`
+	MemberCount   *int            `json:"member_count,omitzero"`
 }
 
 func (s *server) breakdown(ctx context.Context, in reportRequest) (breakdownReply, error) {
 	b, err := s.meter.breakdown(ctx, in.user, in.days)
-	reply := breakdownReply{User: shownUser(in.user), Total: b.Count, TotalQuantity: b.Quantity, Breakdown: b.byEndpoint}
+	reply := breakdownReply{
+		User: shownUser(in.user), Total: b.Count, TotalQuantity: b.Quantity, Quantities: b.Quantities, Breakdown: b.byEndpoint,
+		Members: b.byMember, MemberCount: nullUnless(b.byMember != nil, b.memberCount),
+	}
 	if in.isRange {
 		reply.From, reply.To, reply.Days = new(date(b.days.from)), new(date(b.days.to)), b.byDay
 	} else {
@@ -55,19 +62,29 @@ func (s *server) breakdown(ctx context.Context, in reportRequest) (breakdownRepl
 type eventsReply struct {
 	Events     []eventRecord `json:"events"`
 	NextCursor *string       `json:"next_cursor"`
+	KeptFrom   date          `json:"events_kept_from,omitzero"`
 }
 
 func (s *server) listEvents(ctx context.Context, in reportRequest) (eventsReply, error) {
 	p := newPage[eventRecord](in.size)
-	err := s.meter.listEvents(ctx, in.user, in.days, in.after, func(ev *event) error { return p.add(ev.record(), ev.id.String()) })
-	return eventsReply{p.items, p.next}, err
+	keptFrom, err := s.meter.listEvents(ctx, in.user, in.days, in.after, func(ev *event) error { return p.add(ev.record(), ev.id.String()) })
+	return eventsReply{p.items, p.next, date(keptFrom)}, err
 }
 
-func (s *server) overview(ctx context.Context, in reportRequest) (overview, error) {
+func parseOverview(r *request) (overviewRequest, error) {
+	in, err := parseReport(r)
+	only := state(r.query.Get("state"))
+	if only == stateOK || only != "" && !slices.Contains(worstFirst, only) {
+		err = firstError(err, invalid("state", "must be refused, suspended, full, overage or near"))
+	}
+	return overviewRequest{in.days, in.size, only}, err
+}
+
+func (s *server) overview(ctx context.Context, in overviewRequest) (overview, error) {
 	release, err := s.takeStream()
 	if err != nil {
 		return overview{}, err
 	}
 	defer release()
-	return s.meter.overview(ctx, in.days, in.size)
+	return s.meter.overview(ctx, in)
 }

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/oklog/ulid/v2"
 )
 
 // A request is what a route's parser reads: the HTTP request, who sent it, and its checked query and body.
@@ -20,8 +22,9 @@ type request struct {
 	id    string
 
 	role  role
-	actor actor  // set for the admin
-	user  userID // whom the request is about, once that is known; it goes in the log
+	actor actor     // set for the admin
+	user  userID    // whom the request is about, once that is known; it goes in the log
+	key   ulid.ULID // the user's API key, if one was shown
 	query url.Values
 	body  field
 }
@@ -45,6 +48,32 @@ func (r *request) context() context.Context {
 func (r *request) userFromPath() (_ userID, err error) {
 	r.user, err = parseUserID(r.PathValue("id"))
 	return r.user, err
+}
+
+// userFromQuery returns "" if the parameter is not there.
+func (r *request) userFromQuery(name string) (_ userID, err error) {
+	if r.query.Has(name) {
+		r.user, err = parseUserID(r.query.Get(name))
+	}
+	return r.user, renamed(err, name)
+}
+
+// idempotencyKey returns the key of the body, or else that of the header, which clients send both quoted and bare.
+func (r *request) idempotencyKey(key idempotencyKey) (idempotencyKey, error) {
+	for _, text := range r.Header["Idempotency-Key"] {
+		if unquoted, err := strconv.Unquote(text); err == nil && text[0] == '"' {
+			text = unquoted
+		}
+		inHeader, err := parseIdempotencyKey(text)
+		if err != nil {
+			return "", err
+		}
+		if key != "" && key != inHeader {
+			return "", invalid("idempotency_key", "differs from the Idempotency-Key header; send one key")
+		}
+		key = inHeader
+	}
+	return key, nil
 }
 
 func (r *request) parseQuery(known []string) (err error) {
@@ -102,6 +131,18 @@ func parsePage[Cursor any](r *request, parseCursor func(string) (Cursor, error))
 		return in, invalid("limit", fmt.Sprintf("must be an integer from 1 to %d", maxPageSize))
 	}
 	return in, nil
+}
+
+// An ownedList asks for a page of one user's records, or of everyone's for "".
+type ownedList struct {
+	user userID
+	pageRequest[ulid.ULID]
+}
+
+func parseOwnedList(r *request) (ownedList, error) {
+	user, err := r.userFromQuery("user_id")
+	paging, pageErr := parsePage(r, ulid.ParseStrict)
+	return ownedList{user, paging}, firstError(err, pageErr)
 }
 
 // A page collects one part of a long list. It ends early once its items are large.

@@ -121,8 +121,7 @@ func (s *server) serveRoute(x *exchange, r *route, parameters []string) (err err
 		return errClientGone
 	}
 	x.conn.recognise(x.role)
-	// Some proxies leave the client's query on a gate call, so it must mean nothing there.
-	if !x.isGate() {
+	if r.query != ignoredQuery {
 		if err := x.parseQuery(parameters); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -109,8 +110,12 @@ func (d *draft) survey(endpoints func(*draft) []endpoint) decision {
 		answer.gauges = d.gaugesFor(nil, endpoints)
 	}
 	for i := range answer.gauges {
-		if g := &answer.gauges[i]; g.state() == stateFull {
+		g := &answer.gauges[i]
+		if g.state() == stateFull {
 			g.wait = d.ownerOf(g).waitFor(g, 1)
+		}
+		if !g.meter.isBuiltIn() {
+			g.unit = cmp.Or(d.meters[g.meter], new(declaredMeter)).Unit
 		}
 	}
 	return answer

@@ -17,6 +17,7 @@ type gauge struct {
 	limit
 	user       userID
 	ofPool     bool
+	unit       string // of its meter, in a survey
 	used, held int64
 	credited   int64 // the part of used that grants covered
 	credit     int64 // what live grants add
@@ -144,6 +145,7 @@ type limitStatus struct {
 	Pool       bool      `json:"pool,omitzero"`
 	Name       reason    `json:"name"`
 	Meter      meterName `json:"meter"`
+	Unit       string    `json:"unit,omitzero"`
 	Per        period    `json:"per"`
 	Window     int64     `json:"window_seconds,omitzero"`
 	Endpoint   endpoint  `json:"endpoint,omitzero"`
@@ -165,7 +167,7 @@ type limitStatus struct {
 
 func (g *gauge) status() limitStatus {
 	s := limitStatus{
-		User: shownUser(g.user), Pool: g.ofPool, Name: g.name, Meter: g.meter, Per: g.per, Endpoint: g.endpoint, Source: g.source,
+		User: shownUser(g.user), Pool: g.ofPool, Name: g.name, Meter: g.meter, Unit: g.unit, Per: g.per, Endpoint: g.endpoint, Source: g.source,
 		Enforce: g.isEnforced(), StopAll: g.stopsAll, Limit: g.size.orNull(), Used: g.used, Held: g.held, Credited: g.credited, Credit: g.credit,
 		Remaining: nullUnless(g.size.isFinite(), g.room()), State: g.state(), RetryAfter: retryAfter(g.wait),
 		From: date(g.days.from), To: date(g.days.to), ResetsAt: g.resets.UTC(),

@@ -2,7 +2,9 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -74,6 +76,14 @@ func invalid(field, detail string) *fault {
 
 func missing(field string) *fault {
 	return &fault{code: codeMissingField, field: field, detail: field + " is required; add it to the JSON body"}
+}
+
+// renamed blames another field for a fault that a shared parser found.
+func renamed(err error, field string) error {
+	if f, ok := errors.AsType[*fault](err); ok {
+		return &fault{code: f.code, field: field, detail: field + strings.TrimPrefix(f.detail, f.field)}
+	}
+	return err
 }
 
 func notFound(detail string) *fault { return &fault{code: codeNotFound, detail: detail} }
