@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"path"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -66,7 +67,7 @@ func FuzzKeysAndRecords(f *testing.F) {
 		// Stored bytes that are damaged must give an error or a value, and never a panic.
 		_, _ = decodeEvent(append(key{tableEvents}, junk...), junk)
 		_, _ = decodeHold(junk)
-		_, _ = decodeReceipt(junk)
+		_, _ = decodeReceipt("", junk)
 		_, _ = decodeCounter(junk, junk)
 
 		a, errA := parseUserID(textA)
@@ -74,7 +75,7 @@ func FuzzKeysAndRecords(f *testing.F) {
 		if errA != nil || errB != nil {
 			return
 		}
-		k, prefix := counterKey(a, day(dayA), endpoint(name)), counterPrefix(b, day(dayB))
+		k, prefix := counterKey(a, counterName{day(dayA), ownBook, endpoint(name)}), counterPrefix(b, day(dayB))
 		inRange := bytes.Compare(k, prefix) >= 0 && bytes.Compare(k, prefix.end()) < 0
 		equal(t, "the key is in the other's range", inRange, a == b && dayA == dayB)
 		equal(t, "order of days", bytes.Compare(counterPrefix(a, day(dayA)), counterPrefix(a, day(dayB))), cmp.Compare(dayA, dayB))
@@ -85,7 +86,7 @@ func FuzzKeysAndRecords(f *testing.F) {
 		ev.id, ev.occurredAt = eventID(at, ev.day, a), at.time().Add(time.Duration(dayB))
 		back, err := decodeEvent(eventKey(ev.day, at), ev.encode(nil))
 		must(t, err)
-		equal(t, "the event read back", back, ev)
+		equal(t, "the event reads back", reflect.DeepEqual(back, ev), true)
 	})
 }
 
@@ -164,7 +165,7 @@ func FuzzBody(f *testing.F) {
 			return
 		}
 		parsed := &request{Request: new(http.Request), body: body}
-		_, _ = parseBatch(parsed)
+		_, _ = recordForm.parseBatch(parsed)
 		_, _ = parseQuota(parsed)
 		_, _ = recordForm.parseWrite(parsed)
 		var want map[string]json.RawMessage

@@ -59,7 +59,7 @@ func TestPatternsAsFrameworksWriteThem(t *testing.T) {
 			name := func(uri string) endpoint {
 				asked, err := parseTarget(method, uri, nil)
 				must(t, err)
-				name, err := asked.endpointUnder(limits)
+				name, err := asked.endpointUnder([]*limitSet{limits.set()})
 				must(t, err)
 				return name
 			}

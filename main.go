@@ -70,7 +70,7 @@ func serve(ctx context.Context, in *invocation) error {
 	if _, err = claimDataDir(cfg.dataDir); err != nil {
 		return fmt.Errorf("DATA_DIR: %w", err)
 	}
-	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, cacheBytes: maxAccountBytes})
+	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, memory: shareMemory(defaultMemory)})
 	if err != nil {
 		return err
 	}
@@ -145,19 +145,18 @@ type app struct {
 // A host is what an app runs on. Tests supply a disk that can fail, a clock
 // that they move, and so little memory that evictions and flushes are common.
 type host struct {
-	fs         vfs.FS
-	clock      func() time.Time
-	uptime     func() time.Duration // never jumps
-	log        io.Writer
-	cacheBytes int64
-	memTable   uint64
+	fs     vfs.FS
+	clock  func() time.Time
+	uptime func() time.Duration // never jumps
+	log    io.Writer
+	memory memoryShares
 }
 
 func openApp(cfg *config, h host) (_ *app, err error) {
 	a := &app{config: cfg, logWriter: newLogWriter(h.log), connections: newConnectionTable(cfg.maxConnections)}
 	a.log = slog.New(slog.NewJSONHandler(a.logWriter, nil))
 	a.store, err = openStore(storeOptions{
-		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memTable: h.memTable, log: a.log,
+		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memory: h.memory, log: a.log,
 	})
 	if err != nil {
 		a.logWriter.close()
@@ -175,7 +174,7 @@ func (a *app) wire(h host) (err error) {
 	if err := cfg.ensureKeys(a.log); err != nil {
 		return err
 	}
-	if a.ledger, err = newEmbeddedLedger(a.store, h.clock, h.cacheBytes); err != nil {
+	if a.ledger, err = newEmbeddedLedger(a.store, h.clock); err != nil {
 		return err
 	}
 	if cfg.uptime = h.uptime; cfg.webhookURL == "" {

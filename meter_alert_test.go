@@ -179,7 +179,7 @@ func TestMarkOfTheFirstReleaseYieldsToARaisedLimit(t *testing.T) {
 	r.record("7", "a", quantity(8)).want(201)
 	in.deliver(r, 200, `"threshold":80`)
 	must(t, r.store.write(func(w *writes) {
-		w.put(alertedKey("7", alertMark{periodStart: utcDay(r.now()), limit: dailyLimit, percent: 80}), nil)
+		w.put(alertedKey("7", alertMark{periodStart: utcDay(r.now()), limit: string(dailyLimit), percent: 80}), nil)
 	}))
 	r.restart()
 	r.record("7", "a").want(201)

@@ -27,11 +27,13 @@ func onEveryLedger(t *testing.T, test func(*testing.T, ledgerStarter)) {
 
 func startEmbedded(cacheBytes int64) ledgerStarter {
 	return func(t *testing.T, clock func() time.Time) testedLedger {
-		r := newRig(t)
+		r := prepareRig(t)
+		r.cache = cacheBytes
+		r.open()
 		return testedLedger{
 			crashAndOpen: func() ledger {
 				r.losePower()
-				l, err := newEmbeddedLedger(r.store, clock, cacheBytes)
+				l, err := newEmbeddedLedger(r.store, clock)
 				must(t, err)
 				return l
 			},
@@ -41,9 +43,9 @@ func startEmbedded(cacheBytes int64) ledgerStarter {
 }
 
 var (
-	contractNow   = time.Date(2027, 3, 10, 12, 0, 0, 0, time.UTC)
-	contractToday = span{utcDay(contractNow), utcDay(contractNow)}
-	contractRate  = rate{5, time.Minute}
+	contractNow     = time.Date(2027, 3, 10, 12, 0, 0, 0, time.UTC)
+	contractToday   = span{utcDay(contractNow), utcDay(contractNow)}
+	contractWindows = []window{{calls, perWindow, "", 1, contractNow.Add(time.Minute)}}
 )
 
 func testContract(t *testing.T, test func(t *testing.T, l ledger, tested testedLedger)) {
@@ -59,7 +61,7 @@ func everyChange(a account, user userID) changes {
 	today := contractToday.from
 	ev := event{id: a.newEventID(today), user: user, day: today, endpoint: "a", countedAs: "a", quantity: 1, occurredAt: contractNow}
 	return changes{
-		events: []event{ev}, receipts: []receipt{{key: "k", id: ev.id}}, admitted: contractRate, quota: &quota{Suspended: true},
+		events: []event{ev}, receipts: []receipt{{key: "k", id: ev.id}}, windows: contractWindows, quota: &quota{Suspended: true},
 		alerts:   []raisedAlert{{id: newULID(contractNow), mark: alertMark{periodStart: today, size: 1}, message: alertMessage{Timestamp: contractNow}}},
 		newHold:  &hold{id: newULID(contractNow), user: user, day: today, expires: contractNow.Add(time.Minute)},
 		addedKey: &apiKey{ID: newULID(contractNow), User: user, hash: hashKey(string(user))},
@@ -70,9 +72,9 @@ func describeAccount(t *testing.T, l ledger, user userID) (description string) {
 	t.Helper()
 	must(t, l.update(t.Context(), scope{users: []userID{user}}, func(_ moment, accounts []account) ([]changes, error) {
 		a, today := accounts[0], contractToday.from
-		_, counters := a.hasCounter(today, "a")
-		description = fmt.Sprint(a.used(contractToday, ""), a.used(span{today - 9, today}, "A"), counters, len(a.liveHolds()),
-			a.quota().Suspended, a.receipt("k") != nil, a.alerted(alertMark{periodStart: today, size: 1}), a.window(contractRate).used)
+		_, counters := a.hasCounter(counterName{today, ownBook, "a"})
+		description = fmt.Sprint(a.used(contractToday, "").Quantity, a.used(span{today - 9, today}, "A").Quantity, counters, len(a.liveHolds().byExpiry),
+			a.quota().Suspended, a.receipt("k") != nil, a.alerted(alertMark{periodStart: today, size: 1}), len(a.windows()))
 		return make([]changes, 1), nil
 	}))
 	return description
@@ -139,7 +141,7 @@ func TestOverlappingUpdatesTakeTurns(t *testing.T) {
 			var used int64
 			err := l.update(t.Context(), scope{users: [][]userID{{"1", "5"}, {"5", "9"}, {"5"}}[i%3], writes: 1}, func(_ moment, accounts []account) ([]changes, error) {
 				all, shared := make([]changes, len(accounts)), accounts[max(0, 1-i%3)]
-				used, all[max(0, 1-i%3)].events = shared.used(contractToday, ""), everyChange(shared, "5").events
+				used, all[max(0, 1-i%3)].events = shared.used(contractToday, "").Quantity, everyChange(shared, "5").events
 				return all, nil
 			})
 			if _, repeated := seen.LoadOrStore(used, true); repeated || err != nil {
@@ -167,7 +169,7 @@ func TestViewIsOneInstant(t *testing.T) {
 			must(t, firstError(err, closeThrough(7, nil)))
 			equal(t, "the closed day", v.moment().closedThrough, 5)
 			var users []userID
-			err = v.eachUser(func(h history) error {
+			err = v.eachUser(contractToday, func(h history) error {
 				users = append(users, h.user())
 				return nil
 			})

@@ -179,7 +179,8 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 		must(t, r.store.write(func(c *writes) {
 			for user := first; user < first+500; user++ {
 				for d := range day(31) {
-					c.putCounter(userID(strconv.Itoa(user)), storedCounter{counter: counter{dayFromDate(2027, 3, 1) + d, "GET /orders", total{1, 1}}})
+					c.putCounter(userID(strconv.Itoa(user)), &counter{counterName{dayFromDate(2027, 3, 1) + d, ownBook, "GET /orders"}, *plainCall})
+					c.putDay(userID(strconv.Itoa(user)), &storedDay{day: dayFromDate(2027, 3, 1) + d, counters: 1, tally: *plainCall})
 				}
 			}
 		}))
@@ -201,7 +202,7 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 	if want := users * 31; lines > want || lines < want-pieces || pieces < 2 {
 		t.Fatalf("got %d lines in %d pieces, want %d", lines, pieces, want)
 	}
-	if growth > blockCacheBytes+8<<20 {
+	if growth > r.store.memory.blocks+8<<20 {
 		t.Fatalf("the heap grew by %d MB", growth>>20)
 	}
 }
@@ -209,7 +210,10 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 func TestCutOffExportNeverLooksComplete(t *testing.T) {
 	inBubble(t, nil, func(t *testing.T, r *rig, dial func() net.Conn) {
 		fillEndpoints(r, "7", strings.Repeat("x", 200), 1000)
-		must(t, r.store.write(func(c *writes) { c.put(counterKey("8", utcDay(r.now()), "damaged"), nil) }))
+		must(t, r.store.write(func(c *writes) {
+			c.putDay("8", &storedDay{day: utcDay(r.now())})
+			c.put(counterKey("8", counterName{utcDay(r.now()), ownBook, "damaged"}), nil)
+		}))
 		request := "GET /usage/export?from=2027-03-10&to=2027-03-10 HTTP/1.%d\r\nHost: x\r\nX-Admin-Key: " + testAdminKey + "\r\n\r\n"
 		conn := dial()
 		_, err := fmt.Fprintf(conn, request, 1)

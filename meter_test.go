@@ -139,10 +139,9 @@ func TestAccountCacheStaysWithinItsBudget(t *testing.T) {
 func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 	for _, events := range []int{10, 1_000_000} {
 		r := newRig(b)
-		items := slices.Repeat([]batchItem{{usage: usage{user: "7", work: work{operation: opRecord, endpoint: "a", quantity: 1}}}}, min(events, 1000))
+		items := slices.Repeat([]*usage{{user: "7", work: work{operation: opRecord, endpoint: "a", quantity: 1}}}, min(events, 1000))
 		for range events / len(items) {
-			_, err := r.meter.recordBatch(b.Context(), items, nil)
-			must(b, err)
+			must(b, r.meter.writeBatch(b.Context(), items, nil, func(int, *outcome) {}))
 		}
 		for _, cached := range []bool{true, false} {
 			b.Run(fmt.Sprintf("events=%d/cached=%t", events, cached), func(b *testing.B) {
@@ -152,7 +151,7 @@ func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 						a.loadedOn = 0
 						r.ledger.accounts.unlock(a)
 					}
-					if _, err := r.meter.check(b.Context(), &items[0].usage); err != nil {
+					if _, err := r.meter.check(b.Context(), items[0]); err != nil {
 						b.Fatal(err)
 					}
 				}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"flag"
 	"maps"
@@ -30,7 +31,7 @@ type rig struct {
 	disk     *vfs.MemFS
 	wrapDisk func(vfs.FS) vfs.FS
 	cache    int64
-	memTable uint64
+	memTable int64
 	nanos    atomic.Int64
 	uptime   atomic.Int64
 	logged   syncBuffer
@@ -75,7 +76,9 @@ func (r *rig) tryOpen() error {
 	if err == nil {
 		// The server makes DATA_DIR, for good, before it opens the store.
 		must(r.t, firstError(r.disk.MkdirAll("/data", 0o700), syncParent(r.disk, "/data")))
-		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, uptime: r.running, log: &r.logged, cacheBytes: r.cache, memTable: r.memTable})
+		memory := shareMemory(defaultMemory)
+		memory.accounts, memory.memTable = r.cache, cmp.Or(r.memTable, memory.memTable)
+		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, uptime: r.running, log: &r.logged, memory: memory})
 	}
 	return err
 }

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -17,18 +17,16 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// formatVersion names the layout in store_layout.go and store_codec.go.
-const formatVersion = 1
+// formatVersion names the layout in store_layout.go, store_codec.go and meter_codec.go.
+const formatVersion = 2
 
 // Raising pebble's format is irreversible, so it is pinned. This one tells a
 // corrupt log from one that a crash cut short.
 const pebbleFormat = pebble.FormatTableFormatV6
 
 const (
-	memTableBytes   = 8 << 20
-	tableBytes      = 4 << 20
-	blockCacheBytes = 48 << 20 // memtables are charged to it
-	lastFreeBytes   = 1 << 20  // below it, not even the admin writes
+	tableBytes    = 4 << 20
+	lastFreeBytes = 1 << 20 // below it, not even the admin writes
 )
 
 var (
@@ -41,7 +39,7 @@ type storeOptions struct {
 	dir          string
 	readOnly     bool
 	minFreeBytes uint64
-	memTable     uint64 // bytes; 0 is memTableBytes
+	memory       memoryShares // The zero value shares out defaultMemory.
 	log          *slog.Logger
 }
 
@@ -64,6 +62,7 @@ type store struct {
 
 // openStore refuses a store that has lost anything, and leaves it as it is.
 func openStore(options storeOptions) (*store, error) {
+	options.memory = cmp.Or(options.memory, shareMemory(defaultMemory))
 	s := &store{storeOptions: options, committer: newCommitter(), openedAt: time.Now()}
 	if s.readOnly {
 		if err := s.openChecked(); err != nil {
@@ -85,6 +84,8 @@ func openStore(options storeOptions) (*store, error) {
 	version, err := s.metaNumber(metaFormat)
 	if err == nil && version == 0 {
 		err = s.write(func(c *writes) { c.putMetaNumber(metaFormat, formatVersion) })
+	} else if err == nil {
+		err = s.migrate(context.Background())
 	}
 	if err != nil {
 		return nil, firstError(s.close(), err)
@@ -136,8 +137,8 @@ func (s *store) pebbleOptions() *pebble.Options {
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},
 		EventListener:         &pebble.EventListener{BackgroundError: s.backgroundError, DataCorruption: s.dataCorruption},
-		CacheSize:             blockCacheBytes,
-		MemTableSize:          cmp.Or(s.memTable, memTableBytes),
+		CacheSize:             s.memory.blocks,
+		MemTableSize:          uint64(s.memory.memTable),
 		L0CompactionThreshold: 4,
 		L0StopWritesThreshold: 24,
 
@@ -151,9 +152,19 @@ func (s *store) pebbleOptions() *pebble.Options {
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	// Events are most of the store and seldom read, so below the first level they alone get zstd.
 	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
-	afterEvents := pebble.KeyRange{Start: key{tableEvents + 1}, End: afterLinks}
-	options.Experimental.SpanPolicyFunc = pebble.MakeStaticSpanPolicyFunc(bytes.Compare, afterEvents, pebble.SpanPolicy{PreferFastCompression: true})
+	options.Experimental.SpanPolicyFunc = compressionOf
 	return options
+}
+
+// compressionOf also ends a file where the events begin and where they end, so that no compaction rewrites them for a neighbour's sake.
+func compressionOf(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
+	switch {
+	case sortsBefore(start, key{tableEvents}):
+		return pebble.SpanPolicy{PreferFastCompression: true}, key{tableEvents}, nil
+	case sortsBefore(start, key{tableEvents + 1}):
+		return pebble.SpanPolicy{}, key{tableEvents + 1}, nil
+	}
+	return pebble.SpanPolicy{PreferFastCompression: true}, nil, nil
 }
 
 func (s *store) checkFormat() error {
@@ -201,12 +212,19 @@ func (s *store) close() error {
 
 // readDurable calls use once all that a snapshot shows is on disk, and closes the snapshot.
 func (s *store) readDurable(frozen *pebble.Snapshot, use func(reader) error) (err error) {
-	defer func() { err = firstError(err, frozen.Close()) }() // It is deferred because a cut-off download panics.
+	r := newReader(frozen)
+	r.spare = new([]*pebble.Iterator)
+	defer func() { // It is deferred because a cut-off download panics.
+		for _, it := range *r.spare {
+			err = firstError(err, it.Close())
+		}
+		err = firstError(err, frozen.Close())
+	}()
 	// pebble shows a write before it is synced, so wait out those on their way.
 	if err := s.await(s.lastQueued()); err != nil {
 		return err
 	}
-	return hideDamage(use(newReader(frozen)))
+	return hideDamage(use(r))
 }
 
 type pebbleLogger struct{ store *store }

@@ -2,14 +2,15 @@ package main
 
 import (
 	"slices"
-	"sort"
-	"strings"
 	"time"
 
 	"github.com/oklog/ulid/v2"
 )
 
-// A lockedAccount answers the rules' lookups from its cached account or the store, and applies their changes.
+// A lockedAccount answers the rules' lookups from its cached account or the store.
+//
+// Whatever an update changes stays in the cached account, so what is not there has no
+// write on its way to the disk, and can be read from the store without waiting.
 type lockedAccount struct {
 	*cachedAccount
 	t *transaction
@@ -23,119 +24,172 @@ func (a *lockedAccount) refresh() error {
 		if err := s.await(a.ticket); err != nil {
 			return err
 		}
-		loaded := accountData{loadedOn: today}
-		err := s.history(a.user, func(h storedHistory) (err error) {
-			if loaded.storedQuota, err = h.quota(); err == nil {
-				loaded.holds, err = h.openHolds((today - 1).midnightUTC())
-			}
-			return err
-		})
+		loaded, err := s.standing(a.id, (today - 1).midnightUTC())
 		if err != nil {
 			return err
 		}
-		a.accountData = loaded
+		a.accountData = accountData{loadedOn: today, storedStanding: loaded}
+		a.recount()
 	}
-	if expired := a.holdsExpiringBy(now); expired > 0 {
-		a.lastExpiry = a.holds[expired-1].expires.UnixMilli()
-		a.holds = append([]hold(nil), a.holds[expired:]...) // A copy gives the memory of the expired ones back.
+	if a.holds != nil {
+		a.dropExpiredHolds(now)
+	}
+	if len(a.spendable) > 0 && !a.spendable[0].isSpendable(now) {
+		a.spendable = slices.DeleteFunc(slices.Clone(a.spendable), func(g *grant) bool { return !g.isSpendable(now) })
 	}
 	return nil
 }
 
-func (a *lockedAccount) holdsExpiringBy(instant time.Time) int {
-	return sort.Search(len(a.holds), func(i int) bool { return a.holds[i].expires.After(instant) })
-}
+func (a *lockedAccount) user() userID      { return a.id }
+func (a *lockedAccount) windows() []window { return a.t.ledger.windows.get(a.id) }
 
-// day returns the user's counters of a day. One that is not in memory has no writes on
-// their way, so the store has all of it. The pointer lasts until another day is loaded.
-func (a *lockedAccount) day(d day) *dayUsage {
+// day returns a pointer that lasts until another day is loaded.
+func (a *lockedAccount) day(d day) *cachedDay {
 	if cached := a.cachedDay(d); cached != nil {
 		return cached
 	}
-	var room []cachedCounter
-	if len(a.days) == 0 {
-		a.days, room = a.firstDay[:0], a.firstCounter[:0]
-	}
-	loaded, err := a.t.ledger.store.dayUsage(a.user, d, room)
+	stored, err := a.t.ledger.store.day(a.id, d)
 	if a.t.fail(err); err != nil {
-		return &dayUsage{day: d}
+		return new(cachedDay)
 	}
-	a.days = append(a.days, loaded)
-	return &a.days[len(a.days)-1]
+	return a.addDay(stored)
 }
 
-func (a *lockedAccount) quota() *quota     { return a.storedQuota }
-func (a *lockedAccount) liveHolds() []hold { return a.holds }
-
-func (a *lockedAccount) used(days span, name endpoint) int64 {
-	if days.from == days.to {
-		return a.day(days.from).usedBy(name)
+// counter returns nil if the day has no such counter. The pointer lasts until another one is loaded.
+func (a *lockedAccount) counter(name counterName) *cachedCounter {
+	d := a.day(name.day)
+	if cached := d.counter(name); cached != nil || d.isWhole() {
+		return cached
 	}
-	for _, cached := range a.sums {
-		if cached.sumKey == (sumKey{days, name}) {
-			return cached.used
+	stored, found, err := a.t.ledger.store.tally(counterKey(a.id, name))
+	if a.t.fail(err); !found || err != nil {
+		return nil
+	}
+	return a.addCounter(d, name, &stored)
+}
+
+func (a *lockedAccount) hasCounter(name counterName) (has bool, counters int) {
+	return a.counter(name) != nil, int(a.day(name.day).counters)
+}
+
+func (a *lockedAccount) used(days span, name endpoint) *tally {
+	if days.from == days.to && name == "" {
+		return &a.day(days.from).tally
+	}
+	folded := foldedHash(name)
+	for i := range a.sums {
+		if sum := &a.sums[i]; sum.days == days && sum.folded == folded {
+			return &sum.tally
 		}
 	}
-	sum := spanUsage{sumKey: sumKey{days, name}}
+	sum := cachedSum{days: days, folded: folded}
+	var err error
+	if name == "" {
+		err = a.sumDays(&sum)
+	} else {
+		err = a.sumSpellings(&sum, name)
+	}
+	if a.t.fail(err); err != nil {
+		return noUsage
+	}
+	a.sums = append(a.sums, sum)
+	a.listBytes += sum.listBytes()
+	return &a.sums[len(a.sums)-1].tally
+}
+
+func (a *lockedAccount) sumDays(sum *cachedSum) error {
 	for i := range a.days {
-		if days.contains(a.days[i].day) {
-			sum.used += a.days[i].usedBy(name)
+		if sum.days.contains(a.days[i].day) {
+			sum.add(&a.days[i].tally)
 		}
 	}
-	err := a.t.ledger.store.history(a.user, func(h storedHistory) error {
-		return h.counters(days, func(c counter) error {
-			if a.cachedDay(c.day) == nil && name.includes(c.endpoint) {
-				sum.used += c.Quantity
-			}
-			return nil
-		})
+	return a.t.ledger.store.eachDay(a.id, sum.days, func(d day, stored *tally) {
+		if a.cachedDay(d) == nil {
+			sum.add(stored)
+		}
 	})
-	if a.t.fail(err); err == nil {
-		a.sums = append(a.sums, sum)
+}
+
+func (a *lockedAccount) sumSpellings(sum *cachedSum, name endpoint) error {
+	for _, d := range a.days {
+		for i := range d.cached {
+			if sum.covers(d.day, d.cached[i].folded) {
+				sum.add(new(d.cached[i].tally()))
+			}
+		}
 	}
-	return sum.used
+	if d := a.cachedDay(sum.days.from); sum.days.from == sum.days.to && d != nil && d.isWhole() {
+		return nil
+	}
+	return a.t.ledger.store.eachSpelling(a.id, sum.days, name, func(c *counter) {
+		if d := a.cachedDay(c.day); d == nil || d.counter(c.counterName) == nil {
+			sum.add(&c.tally)
+		}
+	})
 }
 
-func (a *lockedAccount) hasCounter(d day, name endpoint) (has bool, counters int) {
-	usage := a.day(d)
-	_, has = usage.search(name, compareEndpoints)
-	return has, len(usage.counters)
+// share returns what the user has added to a pool on a day. It is cached with the member, so a pool's size costs nothing.
+func (a *lockedAccount) share(pool userID, d day) *cachedShare {
+	for i := range a.shares {
+		if s := &a.shares[i]; s.day == d && s.pool == pool {
+			return s
+		}
+	}
+	s := cachedShare{pool: pool, day: d}
+	if a.day(d).counters > 0 {
+		var err error
+		if s.tally, s.isStored, err = a.t.ledger.store.tally(memberKey(pool, d, a.id)); err != nil {
+			a.t.fail(err)
+			return &s
+		}
+	}
+	a.shares = append(a.shares, s)
+	a.listBytes += s.listBytes()
+	return &a.shares[len(a.shares)-1]
 }
-
-func (a *lockedAccount) window(r rate) allowance { return a.t.ledger.windows.peek(a.user, r, a.t.now) }
 
 func (a *lockedAccount) alerted(mark alertMark) bool {
 	if slices.Contains(a.marks, mark) {
 		return true
 	}
-	value, found, err := a.t.latest.get(alertedKey(a.user, mark))
+	value, found, err := a.t.latest.get(alertedKey(a.id, mark))
 	size := decoder{data: value}
 	raised := found && limitSize(size.int()) == mark.size
 	if a.t.fail(err); raised {
 		a.marks = append(a.marks, mark)
+		a.listBytes += int32(textBytes(mark.limit) + textBytes(string(mark.endpoint)))
 	}
 	return raised
 }
 
-func (a *lockedAccount) receipt(key idempotencyKey) *receipt {
-	value, found, err := a.t.latest.get(receiptKey(a.user, key))
-	if a.t.fail(err); !found {
-		return nil
+func (a *lockedAccount) receipt(k idempotencyKey) *receipt {
+	index := &a.t.ledger.receipts
+	for _, week := range slices.Backward(index.weeksOf(a.t.receiptName(a.id, k))) {
+		value, found, err := a.t.latest.get(receiptKey(week, a.id, k))
+		if a.t.fail(err); !found {
+			continue
+		}
+		a.t.foundIn = with(a.t.foundIn, usersKey{a.id, k}, week)
+		r, err := decodeReceipt(k, value)
+		if a.t.fail(err); err == nil && !r.lapsed(time.UnixMilli(index.horizon.Load())) {
+			return r
+		}
+		break
 	}
-	r, err := decodeReceipt(value)
-	a.t.fail(err)
-	r.key = key
-	return &r
+	return nil
 }
 
-func (a *lockedAccount) hold(id ulid.ULID) *hold {
-	for i := range a.holds {
-		if a.holds[i].id == id {
-			return new(a.holds[i])
-		}
+func (a *lockedAccount) hold(id ulid.ULID) (h *hold) {
+	live := a.liveHolds().byExpiry
+	live = live[max(0, len(live)-maxOpenHolds):] // A pool may have too many to search.
+	if i := slices.IndexFunc(live, func(h *hold) bool { return h.id == id }); i >= 0 {
+		h = live[i]
+	} else {
+		var err error
+		h, err = foundHold(a.t.latest.get(holdKey(id)))
+		a.t.fail(err)
 	}
-	h, err := foundHold(a.t.latest.get(holdKey(id)))
-	if a.t.fail(err); h == nil || h.user != a.user {
+	if h == nil || h.user != a.id {
 		return nil
 	}
 	return h
@@ -149,15 +203,23 @@ func (a *lockedAccount) synced() reader {
 
 func (a *lockedAccount) event(id ulid.ULID) *event {
 	ev, err := a.synced().event(locateEvent(id))
-	if a.t.fail(err); ev == nil || ev.user != a.user || ev.id != id {
+	if a.t.fail(err); ev == nil || ev.user != a.id || ev.id != id {
 		return nil
 	}
 	return &ev.event
 }
 
+func (a *lockedAccount) grant(id ulid.ULID) *grant {
+	g, err := a.synced().grant(id)
+	if a.t.fail(err); g == nil || g.User != a.id {
+		return nil
+	}
+	return g
+}
+
 func (a *lockedAccount) apiKey(id ulid.ULID) *apiKey {
 	k, err := a.synced().apiKey(id)
-	if a.t.fail(err); k == nil || k.User != a.user {
+	if a.t.fail(err); k == nil || k.User != a.id {
 		return nil
 	}
 	return k
@@ -166,101 +228,5 @@ func (a *lockedAccount) apiKey(id ulid.ULID) *apiKey {
 func (a *lockedAccount) newEventID(d day) ulid.ULID {
 	at, err := a.t.ledger.positions.next(d, a.t.now, a.day(d).newest)
 	a.t.fail(err)
-	return eventID(at, d, a.user)
-}
-
-// prepare does the reads that apply needs, so that apply cannot fail. It changes nothing that the rules see.
-func (a *lockedAccount) prepare(c *changes) {
-	for i := range c.events {
-		a.day(c.events[i].day)
-	}
-	if c.voided != nil {
-		a.day(c.voided.day)
-	}
-	if c.audit != nil {
-		at, err := a.t.ledger.positions.next(auditTrail, a.t.now, 0)
-		a.t.fail(err)
-		a.t.writes.putAudit(at, c.audit)
-	}
-}
-
-func (a *lockedAccount) apply(c *changes) {
-	w := &a.t.writes
-	a.applyEvents(c.events)
-	if ev := c.voided; ev != nil {
-		w.putVoid(ev)
-		w.putCounter(a.user, a.count(ev, total{-1, -ev.quantity}).stored(ev.day))
-	}
-	for i := range c.receipts {
-		w.putReceipt(a.user, &c.receipts[i])
-	}
-	for i := range c.alerts {
-		mark := c.alerts[i].mark
-		a.marks = slices.DeleteFunc(a.marks, func(old alertMark) bool {
-			old.size = mark.size
-			return old == mark
-		})
-		w.putRaisedAlert(a.user, &c.alerts[i])
-	}
-	if c.admitted != (rate{}) {
-		a.t.ledger.windows.take(a.user, c.admitted, a.t.now)
-	}
-	if c.newHold != nil {
-		a.applyHold(c.oldHold, *c.newHold)
-	}
-	if c.quota != nil {
-		w.putQuota(a.user, a.storedQuota, c.quota)
-		a.storedQuota, a.sums = c.quota, nil
-	}
-	if c.addedKey != nil {
-		w.putAPIKey(c.addedKey)
-	}
-	if c.revokedKey != nil {
-		w.deleteAPIKey(c.revokedKey)
-	}
-}
-
-func (a *lockedAccount) applyEvents(events []event) {
-	for i := range events {
-		ev, usage := &events[i], a.cachedDay(events[i].day)
-		_, at := locateEvent(ev.id)
-		a.t.writes.putEvent(&storedEvent{*ev, usage.newest})
-		a.count(ev, total{1, ev.quantity}).newest, usage.newest = at, at
-	}
-	// A batch may change a counter many times, and only its last state is written.
-	for i := range events {
-		d, at := locateEvent(events[i].id)
-		if c := a.cachedDay(d).counter(events[i].countedAs); c.newest == at {
-			a.t.writes.putCounter(a.user, c.stored(d))
-		}
-	}
-}
-
-// count adds to an event's counter, and to every sum that includes it.
-func (a *lockedAccount) count(ev *event, change total) *cachedCounter {
-	for i := range a.sums {
-		if sum := &a.sums[i]; sum.days.contains(ev.day) && sum.endpoint.includes(ev.countedAs) {
-			sum.used += change.Quantity
-		}
-	}
-	usage := a.cachedDay(ev.day)
-	c := usage.counter(ev.countedAs)
-	usage.used += change.Quantity
-	c.add(change)
-	return c
-}
-
-func (a *lockedAccount) applyHold(old *hold, h hold) {
-	if old != nil {
-		a.t.writes.delete(openHoldKey(old))
-		if a.holds = slices.DeleteFunc(a.holds, func(live hold) bool { return live.id == old.id }); len(a.holds) == 0 {
-			a.holds = nil
-		}
-	}
-	a.t.writes.putHold(&h)
-	if h.state == holdOpen {
-		// These strings are replaced because they point into the whole request, which the cache would keep alive.
-		h.user, h.endpoint = a.user, endpoint(strings.Clone(string(h.endpoint)))
-		a.holds = slices.Insert(a.holds, a.holdsExpiringBy(h.expires), h)
-	}
+	return eventID(at, d, a.id)
 }

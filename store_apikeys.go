@@ -3,13 +3,15 @@ package main
 import (
 	"context"
 	"sync"
+	"unsafe"
 )
 
 // A keyOwnerCache holds only API keys that exist, so unknown ones take no memory.
 type keyOwnerCache struct {
-	mu          sync.RWMutex
-	owners      map[keyHash]keyOwner
-	revocations uint64 // A lookup that overlaps a revocation must not be cached.
+	mu            sync.RWMutex
+	owners        map[keyHash]keyOwner
+	bytes, budget int
+	revocations   uint64 // A lookup that overlaps a revocation must not be cached.
 }
 
 func (l *embeddedLedger) keyOwner(ctx context.Context, hash keyHash) (keyOwner, error) {
@@ -25,9 +27,7 @@ func (l *embeddedLedger) keyOwner(ctx context.Context, hash keyHash) (keyOwner, 
 	if err = firstError(ctx.Err(), err); k == nil || err != nil {
 		return owner, hideDamage(err)
 	}
-	if owner.user = k.User; !k.ExpiresAt.IsZero() {
-		owner.expires = k.ExpiresAt.UnixMilli()
-	}
+	owner = k.owner()
 	cache.add(hash, owner, revocations)
 	return owner, nil
 }
@@ -38,19 +38,29 @@ func (c *keyOwnerCache) add(hash keyHash, owner keyOwner, revocations uint64) {
 	if revocations != c.revocations {
 		return
 	}
-	if len(c.owners) >= maxCachedAPIKeys {
-		for random := range c.owners {
-			delete(c.owners, random)
+	c.drop(hash)
+	c.owners, c.bytes = with(c.owners, hash, owner), c.bytes+owner.bytes()
+	for random := range c.owners {
+		if c.bytes <= c.budget {
 			break
 		}
+		c.drop(random)
 	}
-	c.owners[hash] = owner
 }
+
+func (c *keyOwnerCache) drop(hash keyHash) {
+	if owner, cached := c.owners[hash]; cached {
+		c.bytes -= owner.bytes()
+		delete(c.owners, hash)
+	}
+}
+
+func (o keyOwner) bytes() int { return mapEntryBytes(unsafe.Sizeof(o)+16) + textBytes(string(o.user)) }
 
 // forget drops a key from the cache once its revocation is on disk.
 func (c *keyOwnerCache) forget(hash keyHash) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.revocations++
-	delete(c.owners, hash)
+	c.drop(hash)
 }

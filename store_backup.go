@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"compress/flate"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -22,7 +23,7 @@ var (
 	errDamagedBackup = errors.New("it is cut off or altered: its checksum does not match")
 )
 
-func (v snapshot) writeBackup(w io.Writer) error {
+func (v *snapshot) writeBackup(w io.Writer) error {
 	digest := sha256.New()
 	hashed := io.MultiWriter(w, digest)
 	if _, err := io.WriteString(hashed, backupMagic); err != nil {
@@ -90,7 +91,7 @@ func (s *store) loadBackup(compressed io.Reader) error {
 			batch.Reset()
 		}
 	}
-	return firstError(batch.Commit(pebble.NoSync), s.anchor())
+	return firstError(batch.Commit(pebble.NoSync), s.anchor(), s.migrate(context.Background()))
 }
 
 func readCounted(r *bufio.Reader, buffer []byte) ([]byte, error) {

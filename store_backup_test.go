@@ -116,27 +116,27 @@ func TestServerRefusesAnUnfinishedRestore(t *testing.T) {
 
 func TestVerifyCatchesDamage(t *testing.T) {
 	today := dayFromDate(2027, 3, 10)
-	for want, damage := range map[string]func(c *writes, first position, row storedCounter){
-		`user 7, endpoint "a": the counter has count 2 and quantity 3; the events make 2 and 2`: func(c *writes, _ position, row storedCounter) {
+	for want, damage := range map[string]func(c *writes, first position, row counter){
+		`user 7, endpoint "a": the counter has count 2 and quantity 3; the events make 2 and 2`: func(c *writes, _ position, row counter) {
 			row.Quantity++
-			c.putCounter("7", row)
+			c.putCounter("7", &row)
 		},
-		"the counter has count 0": func(c *writes, _ position, _ storedCounter) { c.delete(counterKey("7", today, "a")) },
-		"1 counters have no events": func(c *writes, _ position, row storedCounter) {
+		"the counter has count 0": func(c *writes, _ position, _ counter) { c.delete(counterKey("7", counterName{today, ownBook, "a"})) },
+		"1 counters have no events": func(c *writes, _ position, row counter) {
 			row.day--
-			c.putCounter("8", row)
+			c.putCounter("8", &row)
 		},
-		"does not follow": func(c *writes, first position, _ storedCounter) { c.delete(eventKey(today, first)) },
+		"does not follow": func(c *writes, first position, _ counter) { c.delete(eventKey(today, first)) },
 	} {
 		dir := t.TempDir()
 		r := rigOnDisk(t, dir)
-		var first position
-		row := storedCounter{counter: counter{today, "a", total{2, 2}}}
+		var first, last position
+		row := counter{counterName{today, ownBook, "a"}, tally{total: total{2, 2}}}
 		for range 2 {
 			id, err := parseULID("", r.record("7", "a").field("event_id"))
 			must(t, err)
-			first = row.newest
-			_, row.newest = locateEvent(id)
+			first = last
+			_, last = locateEvent(id)
 		}
 		r.shut()
 		output, err := runCommand("verify", "-data-dir", dir)

@@ -152,7 +152,7 @@ func TestFullQueueRefusesAtOnce(t *testing.T) {
 	}
 	eventually(t, "the queue is full", func() bool { return r.store.queued.Load() == maxQueuedWrites })
 	r.consume("8", "a").want(503, `"code":"overloaded"`).wantHeader("Retry-After", "1")
-	r.status("8").want(200, `"used":0`)
+	r.machine().post("/usage/check", `{"user_id":8}`).want(200, `"used":0`)
 	log.resume()
 	for _, answer := range answers {
 		(<-answer).want(200)

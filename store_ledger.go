@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,26 +15,33 @@ import (
 // An embeddedLedger is the ledger on a store. Each update changes its accounts in memory and queues its
 // writes while it holds their locks, and waits for the disk after it has let go of them.
 //
-// Locks are taken in this order: settingsLock, accounts by user id, the committer.
+// Locks are taken in this order: settingsLock, accounts by user id, addingKey, the committer.
 type embeddedLedger struct {
 	store     *store
 	clock     func() time.Time
 	accounts  *accountCache
-	windows   *limiter[userID]
+	windows   *windowTable
+	receipts  receiptIndex
 	keyOwners keyOwnerCache
+	addingKey sync.Mutex // Two users must not get keys with one hash.
 	positions positions
 
 	settingsLock sync.RWMutex
 	settings     *settings
 }
 
-func newEmbeddedLedger(s *store, clock func() time.Time, cacheBytes int64) (l *embeddedLedger, err error) {
-	l = &embeddedLedger{
-		store: s, clock: clock, accounts: newAccountCache(cacheBytes, s.isSynced), windows: newLimiter[userID](maxRateUsers, clock()),
-		keyOwners: keyOwnerCache{owners: map[keyHash]keyOwner{}}, positions: positions{reader: s.reader, last: map[day]position{}},
-	}
-	l.settings, err = s.readSettings()
-	return l, err
+func newEmbeddedLedger(s *store, clock func() time.Time) (*embeddedLedger, error) {
+	l := &embeddedLedger{store: s, clock: clock, windows: newWindowTable(s.memory.windows)}
+	l.keyOwners.budget = int(s.memory.keyOwners)
+	return l, l.reload()
+}
+
+// reload forgets all that is cached of the store. Nothing may be queued for the disk, and no update may run.
+func (l *embeddedLedger) reload() (err error) {
+	l.accounts = newAccountCache(l.store.memory.accounts, l.store.isSynced)
+	l.positions = positions{reader: l.store.reader, last: map[day]position{}}
+	l.settings, err = l.store.readSettings()
+	return firstError(err, l.loadReceiptIndex())
 }
 
 func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
@@ -48,7 +56,13 @@ func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment
 	}
 	t := transactions.Get().(*transaction)
 	defer transactions.Put(t)
-	all, last, err := t.run(l, s.users, decide)
+	users := s.users
+	all, last, err := t.run(l, users, decide)
+	for more, needed := errors.AsType[moreUsers](err); needed; more, needed = errors.AsType[moreUsers](err) {
+		if users, err = more.addedTo(users); err == nil {
+			all, last, err = t.run(l, users, decide)
+		}
+	}
 	// Even a refusal waits, since it may rest on a write that is not on disk yet.
 	err = firstError(l.store.await(last), hideDamage(err))
 	for i := range all {
@@ -57,6 +71,16 @@ func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment
 		}
 	}
 	return err
+}
+
+// addedTo fails if it adds nobody, since the update would then run without end.
+func (more moreUsers) addedTo(users []userID) ([]userID, error) {
+	all := slices.Concat(users, more)
+	slices.Sort(all)
+	if all = slices.Compact(all); len(all) == len(users) {
+		return nil, errBadScope
+	}
+	return all, nil
 }
 
 // A transaction is one update's locks and writes. They are pooled for their buffers.
@@ -68,6 +92,35 @@ type transaction struct {
 	writes   writes
 	latest   latestReader
 	failure  error // of the first lookup that failed
+
+	foundIn         map[usersKey]day // the weeks of the receipts that were looked up
+	isAddingKey     bool
+	changedCounters []counterName
+	name            key
+}
+
+type usersKey struct {
+	user userID
+	key  idempotencyKey
+}
+
+// receiptName returns a receipt's key without its table and week. It lasts until the next call.
+func (t *transaction) receiptName(user userID, k idempotencyKey) key {
+	t.name = t.name[:0].user(user).text(string(k))
+	return t.name
+}
+
+// claimKey fails the update if a key with the hash exists, and lets no other key be added until the update is queued.
+func (t *transaction) claimKey(hash keyHash) {
+	if !t.isAddingKey {
+		t.ledger.addingKey.Lock()
+		t.isAddingKey = true
+	}
+	t.latest.close() // It must see the keys that were queued meanwhile.
+	_, found, err := t.latest.get(keyHashKey(hash[:]))
+	if t.fail(err); found {
+		t.fail(firstError(t.ledger.store.await(t.ledger.store.lastQueued()), errKeyExists))
+	}
 }
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
@@ -132,11 +185,14 @@ func (t *transaction) commit(all []changes) ticket {
 func (t *transaction) fail(err error) { t.failure = firstError(t.failure, err) }
 
 func (t *transaction) end() {
+	if t.isAddingKey {
+		t.ledger.addingKey.Unlock()
+	}
 	for _, a := range t.locked {
 		t.ledger.accounts.unlock(a.cachedAccount)
 	}
 	clear(t.locked)
-	t.locked, t.accounts, t.failure = t.locked[:0], t.accounts[:0], nil
+	t.locked, t.accounts, t.failure, t.foundIn, t.isAddingKey = t.locked[:0], t.accounts[:0], nil, nil, false
 	t.latest.close()
 	t.writes.reset()
 }
@@ -148,7 +204,12 @@ func (l *embeddedLedger) configure(ctx context.Context, decide func(view) (setti
 		return err
 	}
 	now := l.clock()
-	next, entry, err := decide(snapshot{l.store.until(ctx), moment{now, l.settings}})
+	var next settings
+	var entry *auditEntry
+	err := l.view(ctx, l.store.reader, moment{now, l.settings}, func(v view) (err error) {
+		next, entry, err = decide(v)
+		return err
+	})
 	var w writes
 	if err == nil && entry != nil {
 		var at position
@@ -170,7 +231,7 @@ func (l *embeddedLedger) read(ctx context.Context, use func(view) error) error {
 	l.settingsLock.RLock()
 	at, frozen := moment{l.clock(), l.settings}, l.store.db.NewSnapshot()
 	l.settingsLock.RUnlock()
-	return l.store.readDurable(frozen, func(r reader) error { return use(snapshot{r.until(ctx), at}) })
+	return l.store.readDurable(frozen, func(r reader) error { return l.view(ctx, r, at, use) })
 }
 
 // A caller learns a hold's id only once it is on disk, so the queue need not be searched.

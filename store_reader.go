@@ -15,11 +15,15 @@ import (
 type reader struct {
 	source      pebble.Reader
 	interrupted func() error // A scan ends once this fails.
+	// spare holds iterators for reuse, which spares a walk over all users most of each seek. It is nil unless the source is a snapshot.
+	spare *[]*pebble.Iterator
 }
 
-func newReader(source pebble.Reader) reader { return reader{source, context.Background().Err} }
+func newReader(source pebble.Reader) reader {
+	return reader{source: source, interrupted: context.Background().Err}
+}
 
-func (r reader) until(ctx context.Context) reader { return reader{r.source, ctx.Err} }
+func (r reader) until(ctx context.Context) reader { return reader{r.source, ctx.Err, r.spare} }
 
 func (r reader) get(k key) (value []byte, found bool, err error) {
 	value, closer, err := r.source.Get(k)
@@ -32,13 +36,26 @@ func (r reader) get(k key) (value []byte, found bool, err error) {
 }
 
 // iterate calls use with an iterator over the keys from one up to another.
-func (r reader) iterate(from, to key, use func(*pebble.Iterator) error) error {
-	it, err := r.source.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to})
-	if err != nil {
+func (r reader) iterate(from, to key, use func(*pebble.Iterator) error) (err error) {
+	if !sortsBefore(from, to) {
+		return nil
+	}
+	var it *pebble.Iterator
+	if r.spare != nil && len(*r.spare) > 0 {
+		last := len(*r.spare) - 1
+		it, *r.spare = (*r.spare)[last], (*r.spare)[:last]
+		it.SetBounds(from, to)
+	} else if it, err = r.source.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to}); err != nil {
 		return err
 	}
-	err = unlessEnough(use(it))
-	return firstError(err, it.Close())
+	defer func() { // It is deferred because a cut-off download panics.
+		if r.spare == nil || it.Error() != nil {
+			err = firstError(err, it.Close())
+		} else {
+			*r.spare = append(*r.spare, it)
+		}
+	}()
+	return unlessEnough(use(it))
 }
 
 // scan visits the keys from one up to another. Key and value last for one visit.
@@ -96,7 +113,7 @@ func (r reader) readSettings() (*settings, error) {
 	closed, closedErr := r.metaDay(metaClosed)
 	zone, _, zoneErr := r.get(metaKey(metaTimezone))
 	clock, clockErr := getDocument[steadyState](r, metaKey(metaSteady))
-	s := &settings{plans: map[planName]*plan{}, closedThrough: closed, timezone: string(zone)}
+	s := &settings{plans: map[planName]*plan{}, meters: map[meterName]*declaredMeter{}, closedThrough: closed, timezone: string(zone)}
 	swept, sweptErr := r.metaDay(metaSwept)
 	if clock != nil {
 		s.clock = *clock
@@ -107,7 +124,11 @@ func (r reader) readSettings() (*settings, error) {
 		s.plans[planName(k[1:])], err = decodeDocument[plan](value)
 		return err
 	})
-	return s, errors.Join(closedErr, zoneErr, clockErr, sweptErr, err)
+	metersErr := r.scan(key{tableMeters}, key{tableMeters + 1}, func(k key, value []byte) (err error) {
+		s.meters[meterName(k[1:])], err = decodeDocument[declaredMeter](value)
+		return err
+	})
+	return s, errors.Join(closedErr, zoneErr, clockErr, sweptErr, err, metersErr)
 }
 
 func (r reader) event(d day, at position) (*storedEvent, error) {
@@ -126,8 +147,19 @@ func foundHold(value []byte, found bool, err error) (*hold, error) {
 	if !found {
 		return nil, err
 	}
-	h, err := decodeHold(value)
-	return &h, err
+	return decodeHold(value)
+}
+
+func (r reader) grant(id ulid.ULID) (*grant, error) { return getDocument[grant](r, grantKey(id)) }
+
+// indexedGrant takes a key that ends in a grant's id.
+func (r reader) indexedGrant(k key) (*grant, error) {
+	parts := decoder{data: k[max(0, len(k)-len(ulid.ULID{})):]}
+	g, err := r.grant(parts.id())
+	if g == nil {
+		return nil, firstError(err, errDamagedRecord)
+	}
+	return g, nil
 }
 
 func (r reader) apiKeyByHash(hash []byte) (*apiKey, error) {

@@ -7,7 +7,7 @@ import (
 
 func (l *embeddedLedger) expire(ctx context.Context, e expiry) error {
 	clockErr := l.store.write(func(w *writes) { w.put(metaKey(metaSteady), encodeDocument(&e.clock)) })
-	return firstError(clockErr, l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.store.sweep(ctx, e.now, e.today))
+	return firstError(clockErr, l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.sweep(ctx, e.now, e.today), l.refilter(ctx))
 }
 
 // removeEventsBefore drops the events of earlier days and gives their space
@@ -45,7 +45,8 @@ func (s *store) removeEventsBefore(ctx context.Context, first, tomorrow day) err
 // sweep removes, once a day, the receipts, holds and alert marks that are old
 // enough. It needs no user's lock, since nothing is promised
 // about a key or a hold that is so old.
-func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
+func (l *embeddedLedger) sweep(ctx context.Context, now time.Time, today day) error {
+	s := l.store
 	sweptOn, err := s.metaDay(metaSwept)
 	if err != nil || sweptOn == today {
 		return err
@@ -53,18 +54,12 @@ func (s *store) sweep(ctx context.Context, now time.Time, today day) error {
 	// The margin covers an event dated ahead, and a settle that is under way.
 	now = now.Add(-2 * maxEventLead)
 	oldest := now.Add(-lateWindow)
-	receiptsErr := s.sweepRange(ctx, key{tableReceipts}, key{tableReceipts + 1}, func(w *writes, k key, value []byte) error {
-		r, err := decodeReceipt(value)
-		if err == nil && r.id.Timestamp().Add(r.ttl).Before(oldest) {
-			w.delete(k)
-		}
-		return err
-	})
+	receiptsErr := l.expireReceipts(oldest)
 	err = s.sweepRange(ctx, key{tableHolds}, holdKey(newULID(oldest)), func(w *writes, _ key, value []byte) error {
 		h, err := decodeHold(value)
 		if err == nil && h.lapsed(now) {
 			w.delete(holdKey(h.id))
-			w.delete(openHoldKey(&h))
+			w.closeHold(h)
 		}
 		return err
 	})

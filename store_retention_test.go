@@ -57,7 +57,6 @@ func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
 		r.batch(events...).want(200)
 	}
 	r.record("7", "a", keyed("old")).want(201)
-	must(t, r.store.write(func(c *writes) { c.put(receiptKey("1", "damaged"), nil) }))
 	r.hold("7", 1).want(201)
 	r.settle(r.hold("7", 1).field("hold_id"), 1).want(200)
 	r.advance(lateWindow)
@@ -68,7 +67,10 @@ func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
 
 	r.advance(oneDay)
 	r.runRetention()
-	equal(t, "receipts, holds and rows of users", [3]int{r.records(tableReceipts), r.records(tableHolds), r.records(tableUsage)}, [3]int{2, 0, 4})
+	equal(t, "holds and their index", [2]int{r.records(tableHolds), r.records(tableStandings)}, [2]int{0, 0})
 	r.record("7", "b", keyed("old")).want(201)
+	r.advance(7 * oneDay)
+	r.runRetention()
+	equal(t, "receipts once their week has gone", r.records(tableReceipts), 2)
 	equal(t, "events", r.verified(), 5004)
 }

@@ -108,8 +108,8 @@ func TestSampleCoversEveryTable(t *testing.T) {
 	r := newRig(t, everyRecordSettings...)
 	writeEveryRecord(r)
 	for _, table := range []byte{
-		tableAudit, tableEvents, tableHolds, tableKeyIDs, tableKeyHashes, tableAlerted, tableMeta, tablePlanUsers,
-		tableKeyOwners, tablePlans, tableQuotas, tableReceipts, tableUsage, tableVoids, tableOutbox,
+		tableAudit, tableEvents, tableHolds, tableKeyIDs, tableKeyHashes, tableAlerted, tableMeta, tableReferences,
+		tableKeyOwners, tablePlans, tableStandings, tableReceipts, tableCounters, tableDays, tableVoids, tableOutbox,
 	} {
 		equal(t, fmt.Sprintf("table %c is empty", table), r.records(table) == 0, false)
 	}

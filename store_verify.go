@@ -66,20 +66,22 @@ func (r reader) verify(step func() error) (*verification, error) {
 		return nil, err
 	}
 	kept := span{keptFrom, 1 << 30}
-	err = r.eachHistory(func(h storedHistory) error {
-		var last dayUsage
-		return h.storedCounters(kept, func(c storedCounter) error {
-			if c.day != last.day {
-				last = dayUsage{day: c.day}
-			}
-			sums.link(c.day, h.id, max(last.newest, c.newest), last.newest)
-			last.newest = max(last.newest, c.newest)
-			sums.add(c.day, h.id, c.endpoint, total{-c.Count, -c.Quantity})
+	err = r.scan(key{tableCounters}, key{tableCounters + 1}, func(k key, value []byte) error {
+		parts := keyDecoder(k)
+		user := parts.keyUser()
+		c, err := decodeCounter(parts.data, value)
+		if kept.contains(c.day) && c.book.isOwnUsage() {
+			sums.add(c.day, user, c.endpoint, total{-c.Count, -c.Quantity})
 			sums.on(c.day).counters++
 			v.counters++
-			return nil
-		})
+		}
+		return err
 	})
+	err = firstError(err, r.scan(dayPrefix(keptFrom), key{tableDays + 1}, func(k key, value []byte) error {
+		stored, err := decodeDay(new(keyDecoder(k)).keyDay(), value)
+		sums.link(stored.day, dayUser(k), stored.newest, 0)
+		return err
+	}))
 	if err != nil {
 		return nil, err
 	}
@@ -119,30 +121,35 @@ func (r reader) eachEvent(days span, visit func(ev *storedEvent, counted total) 
 
 // recount names what is wrong with a day that has so many counters stored.
 func (v *verification) recount(r reader, d day, stored int) error {
-	recounted, newest := map[string]*storedCounter{}, map[userID]position{}
+	recounted, newest := map[string]*counter{}, map[userID]position{}
 	err := r.eachEvent(span{d, d}, func(ev *storedEvent, counted total) error {
 		if ev.previous != newest[ev.user] {
 			v.mismatch(fmt.Sprintf("%s, user %s: event %s does not follow the one before it", d, ev.user, ev.id))
 		}
-		k := string(counterKey(ev.user, d, ev.countedAs))
+		name := ev.counterOf(ev.user).counterName
+		k := string(counterKey(ev.user, name))
 		if recounted[k] == nil {
-			recounted[k] = &storedCounter{counter: counter{endpoint: ev.countedAs}}
+			recounted[k] = &counter{counterName: name}
 		}
-		recounted[k].add(counted)
-		recounted[k].newest, newest[ev.user] = ev.position(), ev.position()
+		recounted[k].total.add(counted)
+		newest[ev.user] = ev.position()
 		return nil
 	})
 	for _, k := range slices.Sorted(maps.Keys(recounted)) {
-		want, got := recounted[k], storedCounter{}
-		value, found, getErr := r.get(key(k))
+		want := recounted[k]
+		got, found, getErr := r.tally(key(k))
 		if err = firstError(err, getErr); found {
 			stored--
-			got, _ = decodeCounter(nil, value) // Only the value matters here.
 		}
-		if got.total != want.total || got.newest != want.newest {
+		if got.total != want.total {
 			parts := keyDecoder(key(k))
 			v.mismatch(fmt.Sprintf("%s, user %s, endpoint %q: the counter has count %d and quantity %d; the events make %d and %d",
 				d, parts.keyUser(), want.endpoint, got.Count, got.Quantity, want.Count, want.Quantity))
+		}
+	}
+	for user, at := range newest {
+		if got, _ := r.day(user, d); got.newest != at {
+			v.mismatch(fmt.Sprintf("%s, user %s: the day does not end with its last event", d, user))
 		}
 	}
 	if stored > 0 {

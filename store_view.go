@@ -2,169 +2,207 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
-	"fmt"
-	"math"
-	"time"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/oklog/ulid/v2"
 )
 
-// A snapshot is the view of the embedded ledger. Most of its methods are the reader's.
+// A snapshot is the view of the embedded ledger.
 type snapshot struct {
 	reader
-	at moment
+	at      moment
+	windows *windowTable
+	failure error // of the first lookup that failed
 }
 
-func (s snapshot) moment() moment { return s.at }
-
-// A storedHistory reads one user's rows with an iterator that it may share with other users.
-type storedHistory struct {
-	reader
-	id    userID
-	usage *pebble.Iterator
-	// quotaRows is for a walk over all users, in which seeking is cheaper than a lookup. Otherwise it is nil.
-	quotaRows *pebble.Iterator
+// view calls use with a snapshot of what a reader shows.
+func (l *embeddedLedger) view(ctx context.Context, r reader, at moment, use func(view) error) error {
+	s := &snapshot{reader: r, at: at, windows: l.windows}
+	s.interrupted = func() error { return firstError(s.failure, ctx.Err()) }
+	err := use(s)
+	return firstError(s.failure, err)
 }
 
-func (r reader) history(id userID, use func(storedHistory) error) error {
-	prefix := usagePrefix(id)
-	return r.iterate(prefix, prefix.end(), func(it *pebble.Iterator) error { return use(storedHistory{r, id, it, nil}) })
+func (s *snapshot) moment() moment { return s.at }
+func (s *snapshot) fail(err error) { s.failure = firstError(s.failure, err) }
+
+func (s *snapshot) user(id userID, use func(history) error) error {
+	return use(&storedHistory{view: s, id: id})
 }
 
-func (r reader) eachHistory(visit func(storedHistory) error) error {
-	return r.iterate(key{tableQuotas}, key{tableQuotas + 1}, func(quotas *pebble.Iterator) error {
-		return r.iterate(key{tableUsage}, key{tableUsage + 1}, func(it *pebble.Iterator) error {
-			for more := it.First(); more; {
-				parts := keyDecoder(it.Key())
-				user := parts.keyUser()
-				if err := firstError(parts.err, visit(storedHistory{r, user, it, quotas})); err != nil {
-					return err
-				}
-				more = it.SeekGE(usagePrefix(user).end())
-			}
+func (s *snapshot) eachUser(days span, visit func(history) error) error {
+	return s.eachActiveUser(days, func(user userID, _ total) error { return s.user(user, visit) })
+}
+
+func (s *snapshot) userTotals(days span, visit func(userID, total) error) error {
+	return s.eachActiveUser(days, func(user userID, own total) error {
+		if own.Count == 0 {
 			return nil
+		}
+		return visit(user, own)
+	})
+}
+
+// eachActiveUser merges the rows of some days, each of which is in order of user.
+func (s *snapshot) eachActiveUser(days span, visit func(user userID, own total) error) error {
+	active, err := s.daysIn(tableDays, days)
+	if err != nil {
+		return err
+	}
+	return s.iterateDays(active, nil, func(rows []*pebble.Iterator) error {
+		for len(rows) > 0 {
+			least := slices.MinFunc(rows, func(a, b *pebble.Iterator) int { return bytes.Compare(a.Key()[dayKeyBytes:], b.Key()[dayKeyBytes:]) })
+			user, own := dayUser(least.Key()), total{}
+			for _, it := range rows {
+				if string(it.Key()[dayKeyBytes+1:]) == string(user) {
+					stored, err := decodeDay(0, it.Value())
+					s.fail(err)
+					own.add(stored.own())
+					it.NextPrefix()
+					s.fail(it.Error())
+				}
+			}
+			if err := s.interrupted(); err != nil {
+				return err
+			}
+			if err := visit(user, own); err != nil {
+				return err
+			}
+			rows = slices.DeleteFunc(rows, func(it *pebble.Iterator) bool { return !it.Valid() })
+		}
+		return nil
+	})
+}
+
+// iterateDays adds an iterator for each of some days to those that are open, at the day's first row.
+func (s *snapshot) iterateDays(days []day, open []*pebble.Iterator, use func([]*pebble.Iterator) error) error {
+	if len(days) == 0 {
+		return use(open)
+	}
+	return s.iterate(dayPrefix(days[0]), dayPrefix(days[0]+1), func(it *pebble.Iterator) error {
+		if it.First() {
+			open = append(open, it)
+		}
+		return s.iterateDays(days[1:], open, use)
+	})
+}
+
+// eachCurrentUser merges today's rows with the standings, so it looks nothing up.
+func (s *snapshot) eachCurrentUser(today day, visit func(history) error) error {
+	return s.iterate(key{tableStandings}, key{tableStandings + 1}, func(standings *pebble.Iterator) error {
+		return s.iterate(dayPrefix(today), dayPrefix(today+1), func(days *pebble.Iterator) (err error) {
+			standings.First()
+			days.First()
+			for h := new(storedHistory); err == nil && (days.Valid() || standings.Valid()); {
+				*h = storedHistory{view: s, lastDay: storedDay{day: today}}
+				if days.Valid() && (!standings.Valid() || !sortsBefore(standings.Key()[1:], days.Key()[dayKeyBytes:])) {
+					h.id = dayUser(days.Key())
+					h.lastDay, err = decodeDay(today, days.Value())
+					s.fail(err)
+					days.NextPrefix()
+				} else {
+					h.id = new(keyDecoder(standings.Key())).keyUser()
+				}
+				h.standing, err = s.readStanding(standings, h.id, s.at.now)
+				if err = firstError(err, days.Error(), s.interrupted()); err == nil {
+					err = visit(h)
+				}
+			}
+			return err
 		})
 	})
 }
 
-func (s snapshot) user(id userID, use func(history) error) error {
-	return s.history(id, func(h storedHistory) error { return use(h) })
-}
-
-func (s snapshot) eachUser(visit func(history) error) error {
-	return s.eachHistory(func(h storedHistory) error { return firstError(s.interrupted(), visit(h)) })
-}
-
-func (h storedHistory) user() userID { return h.id }
-
-func (h storedHistory) quota() (q *quota, err error) {
-	if k := quotaKey(h.id); h.quotaRows == nil {
-		q, err = getDocument[quota](h.reader, k)
-	} else if h.quotaRows.SeekGE(k) && bytes.Equal(h.quotaRows.Key(), k) {
-		q, err = decodeDocument[quota](h.quotaRows.Value())
-	} else {
-		err = h.quotaRows.Error()
-	}
-	if q == nil {
-		q = noQuota
-	}
-	return q, err
-}
-
-func (h storedHistory) counters(days span, visit func(counter) error) error {
-	return h.storedCounters(days, func(c storedCounter) error { return visit(c.counter) })
-}
-
-func (h storedHistory) storedCounters(days span, visit func(storedCounter) error) error {
-	from := counterPrefix(h.id, days.from)
-	dayOffset := len(from) - 4
-	return h.walk(h.usage, from, counterPrefix(h.id, days.to+1), func(k key, value []byte) error {
-		c, err := decodeCounter(k[dayOffset:], value)
-		if err != nil {
-			return err
-		}
-		return visit(c)
-	})
-}
-
-// dayUsage reads a user's day, and puts its counters in room while they fit.
-func (r reader) dayUsage(user userID, d day, room []cachedCounter) (dayUsage, error) {
-	usage := dayUsage{day: d, counters: room}
-	err := r.history(user, func(h storedHistory) error { return h.storedCounters(span{d, d}, usage.load) })
-	return usage, err
-}
-
-// openHolds returns those that expire from an instant on, soonest first.
-func (h storedHistory) openHolds(from time.Time) (holds []hold, err error) {
-	err = h.walk(h.usage, openHoldPrefix(h.id).time(from), openHoldPrefix(h.id).end(), func(_ key, value []byte) error {
-		open, err := decodeHold(value)
-		holds = append(holds, open)
-		return err
-	})
-	return holds, err
-}
+func sortsBefore(a, b []byte) bool { return bytes.Compare(a, b) < 0 }
 
 // events follows the links from each event to the one before it.
-func (s snapshot) events(user userID, d day, cursor ulid.ULID, visit func(*event) error) error {
-	first, err := s.startOfEvents(user, d, cursor)
-	for next := first; err == nil && next != 0; {
-		var ev *storedEvent
-		if ev, err = s.event(d, next); ev == nil || err != nil {
-			return firstError(err, s.explainMissingEvent(d, next != first))
+func (s *snapshot) events(user userID, days span, cursor ulid.ULID, visit func(*event) error) error {
+	if !cursor.IsZero() {
+		ev, err := s.event(locateEvent(cursor))
+		if err != nil || ev == nil || ev.user != user || !days.contains(ev.day) {
+			return firstError(err, errOtherCursor)
 		}
-		next, err = ev.previous, firstError(s.interrupted(), visit(&ev.event))
+		if err := s.eventsFrom(ev.day, ev.previous, visit); err != nil {
+			return unlessEnough(err)
+		}
+		days.to = ev.day - 1
+	}
+	var used []day
+	err := s.eachDay(user, days, func(d day, _ *tally) { used = append(used, d) })
+	for i := len(used) - 1; i >= 0 && err == nil; i-- {
+		var stored storedDay
+		if stored, err = s.day(user, used[i]); err == nil {
+			err = s.eventsFrom(stored.day, stored.newest, visit)
+		}
 	}
 	return unlessEnough(err)
 }
 
-func (s snapshot) startOfEvents(user userID, d day, cursor ulid.ULID) (newest position, err error) {
-	if cursor.IsZero() {
-		usage, err := s.dayUsage(user, d, nil)
-		return usage.newest, err
+func (s *snapshot) eventsFrom(d day, next position, visit func(*event) error) error {
+	for next != 0 {
+		ev, err := s.event(d, next)
+		if err = firstError(err, s.interrupted()); ev == nil || err != nil {
+			return firstError(err, s.explainMissingEvent(d))
+		}
+		if err := visit(&ev.event); err != nil {
+			return err
+		}
+		next = ev.previous
 	}
-	ev, err := s.event(locateEvent(cursor))
-	if err != nil || ev == nil || ev.user != user || ev.day != d {
-		return 0, firstError(err, errOtherCursor)
-	}
-	return ev.previous, nil
+	return nil
 }
 
-// explainMissingEvent tells damage from retention. A list that has begun just ends, since a late settle can follow removed events.
-func (s snapshot) explainMissingEvent(d day, begun bool) error {
-	switch keptFrom, err := s.metaDay(metaKeptFrom); {
-	case err != nil || d >= keptFrom:
+// explainMissingEvent tells damage from retention, which just ends the day's list.
+func (s *snapshot) explainMissingEvent(d day) error {
+	keptFrom, err := s.eventsKeptFrom()
+	if d >= keptFrom {
 		return firstError(err, errDamagedRecord)
-	case begun:
-		return nil
-	default:
-		return &fault{code: codeEventsRemoved, detail: fmt.Sprintf("events before %s were removed by retention; the breakdown still has their totals", keptFrom)}
 	}
+	return err
 }
 
-func (s snapshot) quotas(after userID, visit func(userID, *quota) error) error {
-	return s.scan(quotaKey(after).end(), key{tableQuotas + 1}, func(k key, value []byte) error {
+func (r reader) eventsKeptFrom() (day, error) { return r.metaDay(metaKeptFrom) }
+
+func (s *snapshot) quotas(naming reference, after userID, visit func(userID, *quota) error) error {
+	if naming != (reference{}) {
+		prefix := referencePrefix(naming)
+		return s.scan(referencePrefix(naming).user(after).end(), prefix.end(), func(k key, _ []byte) error {
+			user := userID(k[len(prefix)+1:])
+			q, err := getDocument[quota](s.reader, quotaKey(user))
+			if q == nil {
+				return firstError(err, errDamagedRecord)
+			}
+			return visit(user, q)
+		})
+	}
+	return s.scan(quotaKey(after).end(), key{tableStandings + 1}, func(k key, value []byte) error {
+		parts := keyDecoder(k)
+		user := parts.keyUser()
+		if parts.hasMore() {
+			return nil // It is a grant or a hold.
+		}
 		q, err := decodeDocument[quota](value)
 		if err != nil {
 			return err
 		}
-		parts := keyDecoder(k)
-		return visit(parts.keyUser(), q)
+		return visit(user, q)
 	})
 }
 
-func (s snapshot) planUser(name planName) (user userID, err error) {
-	prefix := planUsersPrefix(name)
-	err = s.scan(prefix, prefix.end(), func(k key, _ []byte) error {
-		parts := decoder{data: k[len(prefix):]}
-		user = parts.keyUser()
-		return errEnough
+func (s *snapshot) grants(user userID, after ulid.ULID, visit func(*grant) error) error {
+	return s.scan(grantOwnerPrefix(user).id(after).end(), grantOwnerPrefix(user).end(), func(k key, _ []byte) error {
+		g, err := s.indexedGrant(k)
+		if err != nil {
+			return err
+		}
+		return visit(g)
 	})
-	return user, err
 }
 
-func (s snapshot) apiKeys(user userID, after ulid.ULID, visit func(*apiKey) error) error {
+func (s *snapshot) apiKeys(user userID, after ulid.ULID, visit func(*apiKey) error) error {
 	index := key{tableKeyIDs}
 	if user != "" {
 		index = keyOwnerPrefix(user)
@@ -179,7 +217,7 @@ func (s snapshot) apiKeys(user userID, after ulid.ULID, visit func(*apiKey) erro
 	})
 }
 
-func (s snapshot) audit(before position, visit func(position, json.RawMessage) error) error {
+func (s *snapshot) audit(before position, visit func(position, json.RawMessage) error) error {
 	return s.iterate(key{tableAudit}, auditKey(before), func(it *pebble.Iterator) (err error) {
 		for more := it.Last(); more && err == nil; more = it.Prev() {
 			parts := keyDecoder(it.Key())
@@ -187,19 +225,4 @@ func (s snapshot) audit(before position, visit func(position, json.RawMessage) e
 		}
 		return err
 	})
-}
-
-func (s snapshot) lastCloseBefore(d day) (closed day, err error) {
-	err = s.audit(math.MaxUint64, func(_ position, stored json.RawMessage) error {
-		var entry struct {
-			Action string
-			After  closeRecord
-		}
-		if err := json.Unmarshal(stored, &entry); err != nil || entry.Action != actionClose || day(*entry.After.Through) >= d {
-			return err
-		}
-		closed = day(*entry.After.Through)
-		return errEnough
-	})
-	return closed, err
 }

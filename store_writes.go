@@ -40,7 +40,7 @@ func (w *writes) putRecent(k key, value []byte) {
 
 // A document is a record that changes seldom, and is stored as JSON.
 type document interface {
-	quota | plan | apiKey | auditEntry | alert | alertMessage | voidNote | steadyState
+	quota | plan | apiKey | auditEntry | alert | alertMessage | voidNote | steadyState | grant | declaredMeter
 }
 
 func encodeDocument[D document](d *D) []byte {
@@ -55,16 +55,8 @@ func (w *writes) putMetaNumber(name metaName, n int64) { w.put(metaKey(name), en
 
 // putSettings writes what differs.
 func (w *writes) putSettings(before, after *settings) {
-	for name := range before.plans {
-		if after.plans[name] == nil {
-			w.delete(planKey(name))
-		}
-	}
-	for name, p := range after.plans {
-		if p != before.plans[name] {
-			w.put(planKey(name), encodeDocument(p))
-		}
-	}
+	putChanged(w, before.plans, after.plans, planKey)
+	putChanged(w, before.meters, after.meters, meterKey)
 	if after.closedThrough != before.closedThrough {
 		w.putMetaNumber(metaClosed, int64(after.closedThrough))
 	}
@@ -73,39 +65,85 @@ func (w *writes) putSettings(before, after *settings) {
 	}
 }
 
+func putChanged[N comparable, D document](w *writes, before, after map[N]*D, keyOf func(N) key) {
+	for name := range before {
+		if after[name] == nil {
+			w.delete(keyOf(name))
+		}
+	}
+	for name, d := range after {
+		if d != before[name] {
+			w.put(keyOf(name), encodeDocument(d))
+		}
+	}
+}
+
 func (w *writes) putEvent(ev *storedEvent) {
 	w.scratch = ev.encode(w.scratch[:0])
 	w.put(eventKey(locateEvent(ev.id)), w.scratch)
 }
 
-func (w *writes) putCounter(user userID, c storedCounter) {
-	w.scratch = c.encode(w.scratch[:0])
-	w.put(counterKey(user, c.day, c.endpoint), w.scratch)
+func (w *writes) putCounter(user userID, c *counter) {
+	w.scratch = w.scratch[:0].tally(&c.tally)
+	w.put(counterKey(user, c.counterName), w.scratch)
+}
+
+func (w *writes) putDay(user userID, d *storedDay) {
+	w.scratch = d.encode(w.scratch[:0])
+	w.put(dayKey(user, d.day), w.scratch)
+}
+
+// putMemberTotal also indexes one that is new.
+func (w *writes) putMemberTotal(pool userID, added *memberTotal, isNew bool) {
+	w.scratch = w.scratch[:0].tally(&added.tally)
+	if w.put(memberKey(pool, added.day, added.member), w.scratch); isNew {
+		w.put(membershipPrefix(added.member).user(pool), nil)
+	}
 }
 
 func (w *writes) putVoid(ev *event) { w.put(voidKey(locateEvent(ev.id)), encodeDocument(ev.void)) }
 
 func (w *writes) putReceipt(user userID, r *receipt) {
 	w.scratch = w.scratch[:0].receipt(r)
-	w.putRecent(receiptKey(user, r.key), w.scratch)
+	w.putRecent(receiptKey(receiptWeek(r), user, r.key), w.scratch)
 }
 
 func (w *writes) putHold(h *hold) {
 	w.scratch = w.scratch[:0].hold(h)
 	w.putRecent(holdKey(h.id), w.scratch)
 	if h.state == holdOpen {
-		w.put(openHoldKey(h), w.scratch)
+		if w.put(openHoldKey(h.user, h), w.scratch); h.pool != "" {
+			w.put(openHoldKey(h.pool, h), w.scratch)
+		}
+	}
+}
+
+// closeHold takes a hold out of the lists of open ones.
+func (w *writes) closeHold(h *hold) {
+	if h.state == holdOpen {
+		if w.delete(openHoldKey(h.user, h)); h.pool != "" {
+			w.delete(openHoldKey(h.pool, h))
+		}
+	}
+}
+
+func (w *writes) putGrant(g *grant) {
+	w.put(grantKey(g.ID), encodeDocument(g))
+	if w.put(grantOwnerPrefix(g.User).id(g.ID), nil); g.left() > 0 {
+		w.put(unspentKey(g), nil)
+	} else {
+		w.delete(unspentKey(g))
 	}
 }
 
 func (w *writes) putQuota(user userID, before, after *quota) {
-	if before.Plan != "" {
-		w.delete(planUsersPrefix(before.Plan).user(user))
+	for _, r := range before.references() {
+		w.delete(referencePrefix(r).user(user))
 	}
-	if after.Plan != "" {
-		w.put(planUsersPrefix(after.Plan).user(user), nil)
+	for _, r := range after.references() {
+		w.put(referencePrefix(r).user(user), nil)
 	}
-	if after.Deleted && len(after.Billing) == 0 {
+	if after.isEmpty() {
 		w.delete(quotaKey(user))
 	} else {
 		w.put(quotaKey(user), encodeDocument(after))
@@ -113,7 +151,7 @@ func (w *writes) putQuota(user userID, before, after *quota) {
 }
 
 func (w *writes) putAPIKey(k *apiKey) {
-	w.put(keyHashKey(k.hash[:]), encodeDocument(k))
+	w.putRecent(keyHashKey(k.hash[:]), encodeDocument(k))
 	w.put(keyIDKey(k.ID), k.hash[:])
 	w.put(keyOwnerPrefix(k.User).id(k.ID), k.hash[:])
 }

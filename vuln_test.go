@@ -210,7 +210,7 @@ func TestV13_NoRaceBetweenCheckAndCharge(t *testing.T) {
 	winner := inBackground(func() reply { return r.consume("7", "a", quantity(50)) })
 	eventually(t, "the charge is queued", func() bool { return r.submitted() == 1 })
 	for other := range 1000 {
-		r.status(fmt.Sprint("evictor", other)).want(200)
+		r.machine().post("/usage/check", `{"user_id":"evictor%d"}`, other).want(200)
 	}
 	loser := inBackground(func() reply { return r.consume("7", "a") })
 	eventually(t, "all three are under way", func() bool { return r.store.queued.Load() == 3 })
