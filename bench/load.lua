@@ -1,16 +1,17 @@
 -- Sends one kind of request. Arguments: a file of templates separated by NUL,
 -- the number of users, the number of endpoints, a seed, and optionally a file
--- of user keys. In a template, <user-> and <e> and <apikey> are drawn at
+-- of user keys. In a template, <user-> and <ep> and <apikey> are drawn at
 -- random, and <nonce-> is new in every request. A template's own length does
--- not change, except by <apikey>, which is never in a body.
+-- not change, except by <apikey>, which is never in a body. <same-> repeats the last user.
 
 local templates, keys, users, endpoints = {}, {}, 1, 1
 local random, format, concat = math.random, string.format, table.concat
-local nonce = 0
+local nonce, user = 0, 0
 
 local fill = {
-  ["user-"] = function() return 999999 + random(users) end,
-  ["e"] = function() return 99 + random(endpoints) end,
+  ["user-"] = function() user = 999999 + random(users) return user end,
+  ["same-"] = function() return user end,
+  ["ep"] = function() return 999 + random(endpoints) end,
   ["apikey"] = function() return keys[random(#keys)] end,
   ["nonce-"] = function() return nonce end,
 }

@@ -61,8 +61,8 @@ func (b *bench) nginx() error {
 	for _, w.connections = range []int{1, 64} {
 		var columns [4][]float64
 		for range b.runs {
-			without, err := b.wrk(ungated, w.load, b.duration)
-			with, gatedErr := b.checked(m, gated.address, &w, b.duration)
+			without, err := b.wrk(w.load, b.duration, ungated)
+			with, gatedErr := b.checked(m, &w, b.duration, gated.address)
 			if err = errors.Join(err, gatedErr); err != nil {
 				return err
 			}

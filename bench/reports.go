@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -27,35 +28,54 @@ type timing struct {
 	do   func() error
 }
 
-// reports times reads and commands on a month of usage, at two sizes.
+// reports times reads and commands on a month of usage, at two sizes, and on the baseline at the larger one.
 func (b *bench) reports() error {
-	small, names, err := b.timeReports(b.users / 10)
+	small, names, smallErr := b.timeReports(b.binary, b.users/10)
+	large, _, err := b.timeReports(b.binary, b.users)
+	columns := []string{"Work", fmt.Sprintf("%d users, ms", b.users/10), fmt.Sprintf("%d users, ms", b.users), "Growth"}
+	var before map[string]float64
+	if err = errors.Join(smallErr, err); err == nil && b.baseline != "" {
+		before, _, err = b.timeReports(b.baseline, b.users)
+		columns = append(columns, "Times as fast as the baseline")
+	}
 	if err != nil {
 		return err
 	}
-	large, _, err := b.timeReports(b.users)
-	if err != nil {
-		return err
-	}
-	printHeader("Work", fmt.Sprintf("%d users, ms", b.users/10), fmt.Sprintf("%d users, ms", b.users), "Growth")
-	for i, name := range names {
-		fmt.Printf("| %s | %.1f | %.1f | %.1f |\n", name, small[i], large[i], large[i]/small[i])
+	printHeader(columns...)
+	for _, name := range names {
+		fmt.Printf("| %s | %.1f | %.1f | %.1f |", name, small[name], large[name], large[name]/small[name])
+		if before[name] > 0 {
+			fmt.Printf(" %.1f |", before[name]/large[name])
+		} else if before != nil {
+			fmt.Print(" |")
+		}
+		fmt.Println()
 	}
 	return nil
 }
 
-func (b *bench) timeReports(users int) (millis []float64, names []string, err error) {
-	m, err := b.startMeterd()
+func (b *bench) timeReports(binary string, users int) (millis map[string]float64, names []string, err error) {
+	m, err := b.startBuild(binary)
 	if err != nil {
 		return nil, nil, err
 	}
 	defer m.remove()
+	restored, err := b.newLedger()
+	if err != nil {
+		return nil, nil, err
+	}
 	if err := fillMonth(m, users); err != nil {
 		return nil, nil, err
 	}
-	time.Sleep(b.duration) // compaction catches up with the import
-	backup, restored := filepath.Join(b.dir, "backup"), filepath.Join(b.dir, "restored")
-	defer os.RemoveAll(restored)
+	m.awaitQuiet()
+	backup := filepath.Join(b.dir, fmt.Sprint("backup", rand.Uint64()))
+	defer os.Remove(backup)
+	onRestored := func(args ...string) func() error {
+		cmd := m.command(args...)
+		cmd.Env = append(slices.Clone(cmd.Env), restored)
+		return cmd.Run
+	}
+	period := "/usage/export?period=" + daysAgo(15).Format("2006-01")
 	read := func(path string) func() error { return func() error { return m.call("GET", path, "", io.Discard) } }
 	timings := []timing{
 		{"breakdown, one day", false, read("/usage/busy/breakdown")},
@@ -65,11 +85,16 @@ func (b *bench) timeReports(users int) (millis []float64, names []string, err er
 		{"overview, today", false, read("/usage/overview")},
 		{"overview, 31 days", false, read("/usage/overview?" + lastDays(31))},
 		{"export, 31 days", false, read("/usage/export?" + lastDays(31))},
-		{"export, invoice run", false, read("/usage/export?period=" + daysAgo(15).Format("2006-01"))},
+		{"export, invoice run", false, read(period)},
 		{"`meterd backup`", true, m.command("backup", backup).Run},
-		{"`meterd restore`", true, m.command("restore", backup, "-data-dir", restored).Run},
-		{"`meterd verify`", true, m.command("verify", "-data-dir", restored).Run},
+		{"`meterd restore`", true, onRestored("restore", backup)},
+		{"`meterd verify`", true, onRestored("verify")},
 		{"start-up", false, m.start},
+	}
+	if millis = map[string]float64{}; binary == b.binary {
+		timings = append(timings, timing{"export, invoice run by meter", false, read(period + "&group=meter")},
+			timing{"export, one user's invoice", false, read(period + "&group=meter&user_id=busy")},
+			timing{"erasure of the busy user", true, func() error { return m.call("DELETE", "/users/busy", "", io.Discard) }})
 	}
 	for _, t := range timings {
 		var runs []float64
@@ -83,7 +108,7 @@ func (b *bench) timeReports(users int) (millis []float64, names []string, err er
 			}
 			runs = append(runs, time.Since(began).Seconds()*1000)
 		}
-		millis, names = append(millis, median(runs)), append(names, t.name)
+		millis[t.name], names = median(runs), append(names, t.name)
 	}
 	return millis, names, nil
 }

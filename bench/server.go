@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -101,20 +102,54 @@ type meterd struct {
 	*process
 	binary, dataDir string
 	env             []string
+	database        *database
+	second          *meterd // another instance on the same database, or nil
 }
 
 // startMeterd keeps the default settings, but for a daily limit that the load cannot reach.
 func (b *bench) startMeterd(settings ...string) (*meterd, error) {
-	dir, err := os.MkdirTemp(b.dir, "data")
+	return b.startBuild(b.binary, settings...)
+}
+
+func (b *bench) startBuild(binary string, settings ...string) (*meterd, error) {
+	m := &meterd{binary: binary, database: b.database}
+	place, err := b.newLedger()
 	if err != nil {
 		return nil, err
 	}
-	m := &meterd{process: &process{address: freeAddress()}, binary: b.binary, dataDir: dir}
-	m.env = append([]string{
-		"LISTEN_ADDR=" + m.address, "INTERNAL_ADDR=" + freeAddress(), "DATA_DIR=" + dir,
-		"ADMIN_KEY=" + adminKey, "MACHINE_KEY=" + machineKey, "DEFAULT_DAILY_LIMIT=1000000000",
-	}, settings...)
-	return m, m.start()
+	m.env = append([]string{place, "ADMIN_KEY=" + adminKey, "MACHINE_KEY=" + machineKey, "DEFAULT_DAILY_LIMIT=1000000000"}, settings...)
+	if m.dataDir, _ = strings.CutPrefix(place, "DATA_DIR="); b.memoryMB > 0 {
+		m.env = append(m.env, fmt.Sprint("MEMORY_MB=", b.memoryMB))
+	}
+	return m, m.startAnywhere()
+}
+
+// newLedger returns the setting that names an empty one.
+func (b *bench) newLedger() (setting string, err error) {
+	if b.database != nil {
+		url, err := b.database.create()
+		return "DATABASE_URL=" + url, err
+	}
+	dir, err := os.MkdirTemp(b.dir, "data")
+	return "DATA_DIR=" + dir, err
+}
+
+func (m *meterd) startAnywhere() error {
+	m.process = &process{address: freeAddress()}
+	m.env = append(slices.Clone(m.env), "LISTEN_ADDR="+m.address, "INTERNAL_ADDR="+freeAddress())
+	return m.start()
+}
+
+func (m *meterd) startSecond() error {
+	m.second = new(*m)
+	return m.second.startAnywhere()
+}
+
+func (m *meterd) addresses() []string {
+	if m.second != nil {
+		return []string{m.address, m.second.address}
+	}
+	return []string{m.address}
 }
 
 func (m *meterd) command(args ...string) *exec.Cmd {
@@ -132,8 +167,18 @@ func (m *meterd) start() error {
 }
 
 func (m *meterd) remove() {
-	m.stop()
-	_ = os.RemoveAll(m.dataDir)
+	if m.stop(); m.second != nil {
+		m.second.stop()
+	}
+	if m.database != nil {
+		m.database.drop(m.url())
+	} else {
+		_ = os.RemoveAll(m.dataDir)
+	}
+}
+
+func (m *meterd) url() string {
+	return strings.TrimPrefix(m.env[0], "DATABASE_URL=")
 }
 
 // The bench's own calls come from another loopback address than wrk's, so that only wrk is rate limited.
@@ -190,6 +235,9 @@ func (m *meterd) storedEvents() (int64, error) {
 }
 
 func (m *meterd) diskBytes() (total int64, err error) {
+	if m.database != nil {
+		return m.database.bytes(m.url())
+	}
 	err = filepath.WalkDir(m.dataDir, func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
@@ -226,23 +274,5 @@ func (m *meterd) record(events int, event func(i int) string) error {
 			items = append(items, event(i))
 		}
 		return m.call("POST", "/usage/batch", `{"events":[`+strings.Join(items, ",")+`]}`, io.Discard)
-	})
-}
-
-func (m *meterd) createKeys(users int) ([]string, error) {
-	keys := make([]string, users)
-	return keys, inParallel(users, func(i int) error {
-		created, err := m.ask("POST", "/keys", fmt.Sprintf(`{"user_id":%d}`, firstUser+i))
-		keys[i] = created.Key
-		return err
-	})
-}
-
-func (m *meterd) putOnPlan(users int) error {
-	if err := m.call("PUT", "/plans/pro", `{"daily_limit":1000000000,"monthly_limit":10000000000}`, io.Discard); err != nil {
-		return err
-	}
-	return inParallel(users, func(i int) error {
-		return m.call("POST", "/quotas", fmt.Sprintf(`{"user_id":%d,"plan":"pro","billing_day":%d}`, firstUser+i, 1+i%28), io.Discard)
 	})
 }

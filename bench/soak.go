@@ -17,7 +17,7 @@ func (b *bench) soak() error {
 	step := max(b.soakTime/10, time.Second)
 	var events int64
 	for elapsed := step; elapsed <= b.soakTime; elapsed += step {
-		r, err := b.checked(m, m.address, &w, step)
+		r, err := b.checked(m, &w, step, m.address)
 		if err != nil {
 			return err
 		}

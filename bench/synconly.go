@@ -82,7 +82,7 @@ func (b *bench) syncCost() error {
 	for range 2 * b.runs {
 		var results [2]result
 		for i, server := range []*process{durable, empty} {
-			if results[i], err = b.wrk(server.address, load{templates: consume, users: b.users}, b.duration); err != nil {
+			if results[i], err = b.wrk(load{templates: consume, users: b.users}, b.duration, server.address); err != nil {
 				return err
 			}
 		}

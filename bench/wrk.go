@@ -51,8 +51,30 @@ type result struct {
 
 func (r result) perSecond() float64 { return float64(r.Requests) / r.Micros * 1e6 }
 
-func (b *bench) wrk(address string, l load, duration time.Duration) (r result, err error) {
-	script, templates, keys := filepath.Join(b.dir, "load.lua"), filepath.Join(b.dir, "templates"), filepath.Join(b.dir, "keys")
+// wrk shares the load's connections out among the addresses, and sums what they did.
+func (b *bench) wrk(l load, duration time.Duration, addresses ...string) (sum result, err error) {
+	l.connections = l.conns() / len(addresses)
+	results := make([]result, len(addresses))
+	err = inParallel(len(addresses), func(i int) (err error) {
+		results[i], err = b.wrkOne(addresses[i], l, duration)
+		return err
+	})
+	for _, r := range results {
+		sum = result{
+			sum.Requests + r.Requests, sum.Refused + r.Refused, 0, sum.Settled + r.Settled,
+			max(sum.Micros, r.Micros), max(sum.P50, r.P50), max(sum.P99, r.P99), max(sum.Max, r.Max),
+		}
+	}
+	return sum, err
+}
+
+func (b *bench) wrkOne(address string, l load, duration time.Duration) (r result, err error) {
+	dir, err := os.MkdirTemp(b.dir, "wrk")
+	if err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(dir)
+	script, templates, keys := filepath.Join(dir, "load.lua"), filepath.Join(dir, "templates"), filepath.Join(dir, "keys")
 	source := loadScript
 	if l.settles {
 		source += settleScript
@@ -81,15 +103,58 @@ type workload struct {
 	refused  bool  // every reply is a refusal
 	settings []string
 	prepare  func(m *meterd, l *load) error
+	on       server
+}
+
+// A server is what a workload is sent to.
+type server int
+
+const (
+	thisBuild server = iota
+	twoInstances
+	baseline
+	envoy
+)
+
+// start returns a meterd that is ready for the workload.
+func (b *bench) start(w *workload) (*meterd, error) {
+	binary := b.binary
+	if w.on == baseline {
+		binary = b.baseline
+	}
+	m, err := b.startBuild(binary, w.settings...)
+	if err != nil {
+		return nil, err
+	}
+	if w.on == twoInstances {
+		err = m.startSecond()
+	}
+	if err == nil && w.prepare != nil {
+		err = w.prepare(m, &w.load)
+	}
+	if err != nil {
+		m.remove()
+		return nil, err
+	}
+	m.awaitQuiet()
+	return m, nil
+}
+
+func (b *bench) askEnvoy(l load) (result, error) {
+	r, err := b.wrk(l, b.duration, b.peer)
+	if err == nil && r.Refused > 0 {
+		err = fmt.Errorf("the peer refused %d requests", r.Refused)
+	}
+	return r, err
 }
 
 // checked runs a workload, and compares what was stored with what was acknowledged.
-func (b *bench) checked(m *meterd, address string, w *workload, duration time.Duration) (result, error) {
+func (b *bench) checked(m *meterd, w *workload, duration time.Duration, addresses ...string) (result, error) {
 	before, err := m.storedEvents()
 	if err != nil {
 		return result{}, err
 	}
-	r, err := b.wrk(address, w.load, duration)
+	r, err := b.wrk(w.load, duration, addresses...)
 	if err != nil {
 		return r, err
 	}
