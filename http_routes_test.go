@@ -15,6 +15,7 @@ POST /usage                                401  401   401   201     201       20
 POST /usage/check                          401  401   401   200     200       200       401  401  401    401     401       401       401
 POST /usage/consume                        401  401   401   200     200       200       401  401  401    401     401       401       401
 POST /usage/batch                          401  401   401   200     200       200       401  401  401    401     401       401       401
+POST /usage/consume/batch                  401  401   401   200     200       200       401  401  401    401     401       401       401
 POST /holds                                401  401   401   201     201       201       401  401  401    401     401       401       401
 POST /holds/{hold_id}/settle               401  401   401   200     200       200       401  401  401    401     401       401       401
 DELETE /holds/{hold_id}                    401  401   401   204     204       204       401  401  401    401     401       401       401
@@ -31,6 +32,13 @@ PUT /plans/{name}                          401  401   200   401     401       40
 GET /plans/{name}                          401  401   200   401     401       401       401  401  401    401     401       401       401
 GET /plans                                 401  401   200   401     401       401       401  401  401    401     401       401       401
 DELETE /plans/{name}                       401  401   204   401     401       401       401  401  401    401     401       401       401
+PUT /meters/{name}                         401  401   200   401     401       401       401  401  401    401     401       401       401
+GET /meters                                401  401   200   401     401       401       401  401  401    401     401       401       401
+DELETE /meters/{name}                      401  401   204   401     401       401       401  401  401    401     401       401       401
+POST /grants                               401  401   201   401     401       401       401  401  401    401     401       401       401
+GET /grants                                401  401   200   401     401       401       401  401  401    401     401       401       401
+DELETE /grants/{grant_id}                  401  401   204   401     401       401       401  401  401    401     401       401       401
+DELETE /users/{id}                         401  401   200   401     401       401       401  401  401    401     401       401       401
 POST /keys                                 401  401   201   401     401       401       401  401  401    401     401       401       401
 GET /keys                                  401  401   200   401     401       401       401  401  401    401     401       401       401
 DELETE /keys/{key_id}                      401  401   204   401     401       401       401  401  401    401     401       401       401
@@ -51,10 +59,13 @@ var validBodies = map[string]string{
 	"POST /usage/check":                       usageBody("7", "a"),
 	"POST /usage/consume":                     usageBody("7", "a"),
 	"POST /usage/batch":                       `{"events":[` + usageBody("7", "a") + `]}`,
+	"POST /usage/consume/batch":               `{"events":[` + usageBody("7", "a") + `]}`,
 	"POST /holds":                             usageBody("7", "a", quantity(1)),
 	"POST /holds/{hold_id}/settle":            `{"quantity":1}`,
 	"POST /quotas":                            quotaBody,
 	"PUT /plans/{name}":                       `{"daily_limit":5}`,
+	"PUT /meters/{name}":                      `{}`,
+	"POST /grants":                            `{"user_id":7,"meter":"units","quantity":1}`,
 	"POST /keys":                              `{"user_id":7}`,
 	"POST /usage/{id}/events/{event_id}/void": `{"reason":"wrong"}`,
 	"POST /usage/close":                       `{"through":"2027-03-01"}`,
@@ -82,8 +93,11 @@ func TestEveryRouteWithEveryCredential(t *testing.T) {
 	for _, route := range r.server.routes() {
 		equal(t, "cells for "+route.pattern, len(rows[route.pattern]), len(credentials))
 		r.admin().put("/plans/pro", "{}").want(200)
+		r.admin().put("/meters/pro", "{}").want(200)
+		r.setQuota("7", `"monthly_limit":1000`)
 		_, keyID := r.newKey("7")
 		method, target, _ := strings.Cut(strings.NewReplacer(
+			"/users/{id}", "/users/9", "GET /grants", "GET /grants?user_id=7", "{grant_id}", r.grant("7", "units", 1).field("grant_id"),
 			"{id}", "7", "{name}", "pro", "{file...}", "index.html", "{key_id}", keyID, "/export", "/export?period=2027-03",
 			"{hold_id}", r.hold("7", 1).field("hold_id"), "{event_id}", r.record("7", "a").field("event_id"),
 		).Replace(route.pattern), " ")

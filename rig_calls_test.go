@@ -122,6 +122,14 @@ func (r *rig) batch(events ...string) reply {
 	return r.machine().post("/usage/batch", `{"events":[%s]}`, strings.Join(events, ","))
 }
 
+func (r *rig) consumeBatch(events ...string) reply {
+	return r.machine().post("/usage/consume/batch", `{"events":[%s]}`, strings.Join(events, ","))
+}
+
+func (r *rig) grant(user, meter string, amount int64, fields ...string) reply {
+	return r.admin().post("/grants", `{"user_id":%q,"meter":%q,%s}`, user, meter, strings.Join(append(fields, quantity(amount)), ","))
+}
+
 func (r *rig) void(user, eventID string) reply {
 	return r.admin().post("/usage/"+user+"/events/"+eventID+"/void", `{"reason":"sent by mistake"}`)
 }

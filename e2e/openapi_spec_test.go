@@ -104,10 +104,10 @@ func (s *apiSpec) checkJSON(pointer, text string) error {
 	return schema.Validate(value)
 }
 
-// checkText takes text that stands for either a string or a number, as a header's does.
+// checkText takes text that stands for a string, a number or a boolean, as a header's does.
 func (s *apiSpec) checkText(pointer, text string) error {
 	err := s.checkJSON(pointer, strconv.Quote(text))
-	if _, notNumber := strconv.Atoi(text); err != nil && notNumber == nil {
+	if err != nil && json.Valid([]byte(text)) {
 		return s.checkJSON(pointer, text)
 	}
 	return err

@@ -99,12 +99,12 @@ func TestOpenAPIListsEveryProblemCode(t *testing.T) {
 func TestOpenAPICheckNoticesDepartures(t *testing.T) {
 	spec := loadSpec(t)
 	plain := http.Header{"Content-Type": {"application/json"}}
-	const whole = `{"recorded":1,"duplicates":0}`
+	const whole = `{"recorded":1,"duplicates":0,"moved_to_today":0}`
 	must(t, spec.checkReply("POST /usage/batch", reply{200, plain, whole}))
 	for departure, r := range map[string]reply{
-		"extra field":   {200, plain, `{"recorded":1,"duplicates":0,"extra":1}`},
+		"extra field":   {200, plain, `{"recorded":1,"duplicates":0,"moved_to_today":0,"extra":1}`},
 		"missing field": {200, plain, `{"recorded":1}`},
-		"wrong type":    {200, plain, `{"recorded":"1","duplicates":0}`},
+		"wrong type":    {200, plain, `{"recorded":"1","duplicates":0,"moved_to_today":0}`},
 		"no body":       {200, plain, ""},
 		"other status":  {202, plain, whole},
 		"extra header":  {200, http.Header{"Content-Type": {"application/json"}, "X-Extra": {"1"}}, whole},
@@ -184,6 +184,7 @@ func TestOpenAPIDescribesRealReplies(t *testing.T) {
 	tour.holdUsage()
 	tour.useKeys()
 	tour.correctUsage()
+	tour.sellMeters()
 	tour.takeOrdinaryInput()
 	tour.passShare()
 	tour.readReports()
@@ -368,7 +369,7 @@ func (tour *specTour) readReports() {
 	for _, path := range []string{
 		"/quotas/7", "/quotas/full", "/quotas/lax", "/quotas/stranger", "/usage/7/events?limit=1",
 		"/usage/7/breakdown", "/usage/7/breakdown?" + days, "/usage/stranger/breakdown?date=2020-01-01",
-		"/usage/overview", "/usage/overview?limit=2&" + days, "/audit", "/audit?limit=1", "/backup",
+		"/usage/overview", "/usage/overview?limit=2&" + days, "/audit?limit=1000", "/audit?limit=1", "/backup",
 		"/usage/export?" + days, "/usage/export?format=jsonl&" + days, "/usage/export?format=jsonl&group=user&" + days,
 		"/usage/export?format=csv&period=" + dateFromToday(0)[:len("2006-01")],
 	} {
@@ -398,14 +399,14 @@ func (tour *specTour) commonErrors() {
 		} else if listed("403") {
 			tour.as()(403, call, "")
 		}
-		if !strings.HasPrefix(route, "GET /gate") {
+		if !strings.HasPrefix(route, "GET /gate") && !strings.HasPrefix(route, "GET /ui") {
 			everyone(422, call+"?unknown=1", "")
 		}
 		if tour.spec.operation(route).RequestBody != nil {
 			tour.as("X-Admin-Key", adminKey, "X-Machine-Key", machineKey, "Content-Encoding", "br")(415, call, "{}")
 			everyone(400, call, "{")
 			everyone(422, call, `{"unknown":1}`)
-			if route != "POST /usage/batch" {
+			if !strings.HasSuffix(route, "/batch") {
 				everyone(413, call, strings.Repeat(" ", 65<<10))
 			}
 		}

@@ -52,7 +52,7 @@ func TestUsageFromPlanToInvoice(t *testing.T) {
 	id := user("7")
 	must(api.SetPlanWithResponse(ctx, "pro", PlanRequest{DailyLimit: limit(10)}, asAdmin))
 	equal(t, "the plan's limit", *must(api.ListPlansWithResponse(ctx, asAdmin)).JSON200.Plans[0].DailyLimit, 10)
-	quota := must(api.SetQuotaWithResponse(ctx, QuotaRequest{UserId: id, Plan: new("pro")}, asAdmin)).JSON200
+	quota := must(api.SetQuotaWithResponse(ctx, nil, QuotaRequest{UserId: id, Plan: new("pro")}, asAdmin)).JSON200
 	equal(t, "the user", must(quota.UserId.AsUserId0()), 7)
 	equal(t, "the monthly limit", quota.MonthlyLimit, nil)
 
@@ -104,7 +104,7 @@ func TestQuotaUpdateKeepsOtherFields(t *testing.T) {
 	}
 	must(api.SetPlanWithResponse(ctx, "kept", PlanRequest{}, asAdmin))
 	set := func(change QuotaRequest) string {
-		reply := must(api.SetQuotaWithResponse(ctx, change, asAdmin))
+		reply := must(api.SetQuotaWithResponse(ctx, nil, change, asAdmin))
 		equal(t, "the status", reply.StatusCode(), 200)
 		settings, _, _ := strings.Cut(string(reply.Body), `"updated_at"`)
 		return settings
@@ -129,4 +129,27 @@ func TestKeysAndTheGate(t *testing.T) {
 		equal(t, "the problem", refused.ApplicationproblemJSON401.Code, "bad_user_key")
 		equal(t, "the challenge", refused.Headers401.WWWAuthenticate, "Bearer")
 	}
+}
+
+func TestMetersFromGrantToErasure(t *testing.T) {
+	org, member := user("org"), user("member")
+	equal(t, "the unit", *must(api.DeclareMeterWithResponse(ctx, "input", MeterRequest{Unit: new("tokens")}, asAdmin)).JSON200.Unit, "tokens")
+	prepaid := LimitEntries{{Meter: "input", Per: "month", Limit: *limit(0)}}
+	must(api.SetQuotaWithResponse(ctx, nil, QuotaRequest{UserId: org, Limits: &prepaid}, asAdmin))
+	equal(t, "the parent", must(must(api.SetQuotaWithResponse(ctx, nil, QuotaRequest{UserId: member, Parent: &org}, asAdmin)).JSON200.Parent.AsUserIdText()), "org")
+	pack := must(api.CreateGrantWithResponse(ctx, nil, GrantRequest{UserId: org, Meter: "input", Quantity: 100}, asAdmin)).JSON201
+
+	held := must(api.CreateHoldWithResponse(ctx, nil, HoldRequest{UserId: member, Endpoint: "chat", Quantities: &Quantities{"input": 90}}, asMachine)).JSON201
+	must(api.SettleHoldWithResponse(ctx, held.HoldId, nil, SettleRequest{Quantities: &Quantities{"input": 40}}, asMachine))
+	call := ConsumeRequest{UserId: member, Endpoint: "chat", Quantities: &Quantities{"input": 50}}
+	results := must(api.ConsumeBatchWithResponse(ctx, ConsumeBatchRequest{Events: []ConsumeRequest{call, call}}, asMachine)).JSON200.Results
+	equal(t, "the first call", results[0].Allowed, true)
+	equal(t, "the room for the second", *results[1].RefusedBy.Remaining, 10)
+	equal(t, "what was drawn", must(api.ListGrantsWithResponse(ctx, &ListGrantsParams{UserId: "org"}, asAdmin)).JSON200.Grants[0].Drawn, 90)
+	equal(t, "the withdrawal", must(api.WithdrawGrantWithResponse(ctx, pack.GrantId, asAdmin)).StatusCode(), 204)
+
+	heir := must(api.EraseUserWithResponse(ctx, "member", asAdmin)).JSON200.ErasedAs
+	pool := must(must(api.GetBreakdownWithResponse(ctx, "org", nil, asAdmin)).JSON200.AsDayBreakdown())
+	equal(t, "the pool's input", pool.Quantities["input"], 90)
+	equal(t, "its member", must((*pool.Members)[0].UserId.AsUserIdText()), heir)
 }
