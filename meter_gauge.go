@@ -21,6 +21,7 @@ type gauge struct {
 	used, held int64
 	credited   int64 // the part of used that grants covered
 	credit     int64 // what live grants add
+	claimed    int64 // what more they add once the last cycle's holds have expired
 	days       span  // empty for a window
 	resets     time.Time
 	wait       time.Duration // until it has room, if it was found to lack it
@@ -56,7 +57,7 @@ func (d *draft) fill(g *gauge, on day) {
 	used := d.used(g.days, g.endpoint)
 	if g.used = used.of(g.meter); g.isAllowance() && g.size.isFinite() {
 		g.credited = used.credited.of(g.meter)
-		g.credit = d.credit(g.days, g.meter)
+		g.credit, g.claimed = d.credit(g.days, g.meter)
 	}
 	g.held = d.held(g.days, g.endpoint, g.meter)
 }
@@ -89,17 +90,23 @@ func (d *draft) waitFor(g *gauge, cost int64) time.Duration {
 	if cost <= int64(g.size) || cost <= int64(g.size)+g.credit-g.held {
 		wait = g.resets.Sub(d.now)
 	}
-	if lacking > g.held {
+	if lacking > g.held+g.claimed {
 		return wait
 	}
+	claimed := g.claimed
 	for _, h := range d.stored.liveHolds().current(d.today) {
 		if h.expires.Sub(d.now) >= wait {
 			break
 		}
-		if (sumKey{g.days, g.endpoint}).covers(h.day, h.endpoint) {
-			if lacking -= new(h.tally()).of(g.meter); lacking <= 0 {
-				return h.expires.Sub(d.now)
-			}
+		freed := new(h.tally()).of(g.meter)
+		if h.day < g.days.from {
+			freed = min(freed, claimed)
+			claimed -= freed
+		} else if !(sumKey{g.days, g.endpoint}).covers(h.day, h.endpoint) {
+			continue
+		}
+		if lacking -= freed; lacking <= 0 {
+			return h.expires.Sub(d.now)
 		}
 	}
 	return wait

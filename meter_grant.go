@@ -95,23 +95,23 @@ func (d *draft) allowanceLeft(cycle span, meter meterName) limitSize {
 	return max(0, size-limitSize(used.of(meter)-used.credited.of(meter)))
 }
 
-// credit is what the live grants add to a cycle's room. The last cycle's holds may still have a claim on them.
-func (d *draft) credit(cycle span, meter meterName) (credit int64) {
+// credit is what the live grants add to a cycle's room, and what of them the last cycle's holds still claim.
+func (d *draft) credit(cycle span, meter meterName) (credit, claimed int64) {
 	for _, g := range d.grants() {
 		if g.Meter == meter && g.isLiveAt(d.now) {
 			credit += g.left()
 		}
 	}
 	if credit == 0 {
-		return 0
+		return 0, 0
 	}
 	last := d.terms.quota.Billing.cycle(cycle.from - 1)
 	if held := d.held(last, "", meter); held > 0 {
 		if left := d.allowanceLeft(last, meter); left.isFinite() {
-			credit -= max(0, held-int64(left))
+			claimed = min(credit, max(0, held-int64(left)))
 		}
 	}
-	return max(0, credit)
+	return credit - claimed, claimed
 }
 
 // drawGrants covers the part of an event that its cycle's allowance does not.
