@@ -11,7 +11,8 @@ import (
 
 // A testedLedger is one ledger's storage, for the tests that hold every ledger to the interface's contract.
 type testedLedger struct {
-	crashAndOpen func() ledger // The first call finds it empty.
+	crashAndOpen func() ledger   // The first call finds it empty.
+	others       func() []ledger // If set, it opens more instances on the same data.
 	verify       func()
 }
 

@@ -82,9 +82,20 @@ func (c caller) post(target, format string, args ...any) reply {
 	return c.send("POST", target, fmt.Sprintf(format, args...))
 }
 
+func (r *rig) tryQuota(user, fields string) reply {
+	return r.admin().post("/quotas", `{"user_id":%q,%s}`, user, fields)
+}
+
 func (r *rig) setQuota(user, fields string) reply {
 	r.t.Helper()
-	return r.admin().post("/quotas", `{"user_id":%q,%s}`, user, fields).want(200)
+	return r.tryQuota(user, fields).want(200)
+}
+
+func (r *rig) declare(meters ...string) {
+	r.t.Helper()
+	for _, name := range meters {
+		r.admin().put("/meters/"+name, "{}").want(200)
+	}
 }
 
 // usageBody is an event for a user, with any further fields.
@@ -102,6 +113,10 @@ func quantity(n int64) string     { return fmt.Sprintf(`"quantity":%d`, n) }
 func keyed(key string) string     { return fmt.Sprintf(`"idempotency_key":%q`, key) }
 func occurred(when string) string { return fmt.Sprintf(`"occurred_at":%q`, when) }
 
+func quantities(members string, args ...any) string {
+	return `"quantities":{` + fmt.Sprintf(members, args...) + "}"
+}
+
 func (r *rig) record(user, name string, fields ...string) reply {
 	return r.machine().send("POST", "/usage", usageBody(user, name, fields...))
 }
@@ -115,7 +130,11 @@ func (r *rig) hold(user string, amount int64, fields ...string) reply {
 }
 
 func (r *rig) settle(holdID string, amount int64) reply {
-	return r.machine().post("/holds/"+holdID+"/settle", `{"quantity":%d}`, amount)
+	return r.settleWith(holdID, quantity(amount))
+}
+
+func (r *rig) settleWith(holdID string, fields ...string) reply {
+	return r.machine().post("/holds/"+holdID+"/settle", "{%s}", strings.Join(fields, ","))
 }
 
 func (r *rig) batch(events ...string) reply {
@@ -147,6 +166,29 @@ func (r *rig) breakdown(user, query string) reply {
 func (r *rig) export(query string) string {
 	r.t.Helper()
 	return r.admin().get("/usage/export?" + query).want(200).text
+}
+
+// exportRows leaves out the header.
+func (r *rig) exportRows(query string) []string {
+	r.t.Helper()
+	return strings.Split(strings.TrimSpace(r.export(query)), "\n")[1:]
+}
+
+func sameLines(t testing.TB, what string, got, want []string) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Fatalf("%s: got\n%s\nwant\n%s", what, strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+// usersIn returns, sorted and as JSON, the ids that the overview lists in a state.
+func (r *rig) usersIn(state string) (users []string) {
+	r.t.Helper()
+	for _, row := range decodeReply[struct{ Attention []map[string]json.RawMessage }](r.admin().get("/usage/overview?state=" + state).want(200)).Attention {
+		users = append(users, string(row["user_id"]))
+	}
+	slices.Sort(users)
+	return users
 }
 
 // gate asks about one request, as a proxy would.
