@@ -2,11 +2,13 @@ package main
 
 import (
 	"bufio"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -594,4 +596,140 @@ func TestV34_GzipCannotOutgrowTheCap(t *testing.T) {
 		machine.send("POST", "/usage", batch(maxBodyBytes+1)).want(413)
 	})
 	machine.send("POST", "/usage/batch", batch(maxBatchBytes)).want(200, `"recorded":1`)
+}
+
+func TestV35_PoolOpensNoMemberToAnother(t *testing.T) {
+	r := newPoolRig(t)
+	r.setQuota("colleague", `"parent":"org"`)
+	r.record("colleague", "private", input(5), keyed("private")).want(201)
+	member, parent := r.holderOf("7"), r.holderOf("org")
+	r.unchanged(func() {
+		for _, path := range []string{"/usage/%s/breakdown", "/usage/%s/events", "/quotas/%s"} {
+			member.get(fmt.Sprintf(path, "org")).want(403)
+			member.get(fmt.Sprintf(path, "colleague")).want(403)
+			parent.get(fmt.Sprintf(path, "colleague")).want(403)
+			if own := member.get(fmt.Sprintf(path, "7")).want(200).text; strings.Contains(own, "colleague") || strings.Contains(own, "private") {
+				t.Errorf("a member sees another in %s", own)
+			}
+		}
+	})
+	member.get("/me").want(200, `"limits":[{"user_id":"org","used":5}]`)
+	parent.get("/usage/org/breakdown").want(200, `"members":[{"user_id":"colleague"}]`)
+}
+
+func TestV36_OnlyTheAdminGrantsAndErases(t *testing.T) {
+	r := newGrantRig(t, 0)
+	const pack = `{"user_id":7,"meter":"input","quantity":1000}`
+	id, callers := r.addGrant("7", 1, `"reason":"private"`), []caller{r.stranger(), r.holderOf("7"), r.machine()}
+	r.unchanged(func() {
+		for _, c := range callers {
+			c.post("/grants", pack).want(401)
+			c.get("/grants?user_id=7").want(401)
+			c.delete("/grants/" + id).want(401)
+			c.delete("/users/7").want(401)
+		}
+	})
+	r.admin().post("/grants", pack).want(201)
+}
+
+func TestV37_ImportedHashTakesOverNoKey(t *testing.T) {
+	r := newRig(t)
+	importKey := func(user, secret string) reply {
+		return r.admin().post("/keys", `{"user_id":%q,"key_sha256":"%x"}`, user, sha256.Sum256([]byte(secret)))
+	}
+	me := func(secret string) reply { return r.stranger().with("X-Api-Key", secret).get("/me") }
+	secret, _ := r.newKey("7")
+	r.unchanged(func() {
+		importKey("8", secret).want(409, `"code":"key_exists"`)
+		importKey("8", "").invalid("key_sha256")
+		for _, bad := range []string{`"sk-live-1"`, toJSON(strings.Repeat("0", 64)), toJSON(strings.Repeat("a", 63)), toJSON(strings.Repeat("a", 66)), "5"} {
+			r.admin().post("/keys", `{"user_id":8,"key_sha256":%s}`, bad).invalid("key_sha256")
+		}
+	})
+	me(secret).want(200, `"user_id":7`)
+	me("sk-live-1").want(401)
+	wantStatuses(t, concurrently(16, func(i int) reply { return importKey(fmt.Sprint("u", i), "sk-live-1") }), map[int]int{201: 1, 409: 15})
+	me("sk-live-1").want(200)
+	me(fmt.Sprintf("%x", sha256.Sum256([]byte("sk-live-1")))).want(401)
+}
+
+func TestV38_InvoicesHoldNoFormula(t *testing.T) {
+	r := newMeterRig(t)
+	r.record("=cmd", "@SUM(A1);+1", input(1)).want(201)
+	r.unchanged(func() {
+		r.admin().put("/plans/-1", "{}").want(422)
+		r.admin().put("/meters/=a", "{}").want(422)
+		contains(t, r.export("period=2027-03&group=meter"), "\n'=cmd,2027-03-01,2027-03-31,,input,1,")
+		contains(t, r.export("period=2027-03&group=endpoint"), "\n'=cmd,2027-03-01,2027-03-31,'@SUM(A1);'+1,input,1,")
+	})
+	contains(t, r.export("period=2027-03&group=endpoint&format=jsonl"), `"user_id":"=cmd"`, `"endpoint":"@SUM(A1);+1"`)
+}
+
+func TestV39_NoMeterGoesUnbilled(t *testing.T) {
+	r := newMeterRig(t)
+	id := r.hold("7", 1, quantities(`"input":5,"output":5`)).field("hold_id")
+	r.record("7", "a", input(1), keyed("k")).want(201)
+	r.unchanged(func() {
+		for _, bad := range []string{`"inptu":1`, `"Input":1`, `"units":0`, `"calls":0`, `"input":-1`, `"input":null`, `"input":"1"`, `"input":0.5`, `"input":1000000000001`} {
+			for _, path := range []string{"/usage", "/usage/consume", "/usage/check", "/holds"} {
+				r.machine().send("POST", path, usageBody("7", "a", quantities("%s", bad))).invalid("quantities")
+			}
+			r.settleWith(id, quantities("%s", bad)).invalid("quantities")
+		}
+		r.record("7", "a", quantities(`"input":9,"input":0`)).want(422)
+		r.record("7", "a", `"quantities":[1]`).want(422)
+		r.record("7", "a", input(900), keyed("k")).invalid("idempotency_key")
+		r.settleWith(id, input(5)).invalid("quantities")
+		r.settle(id, 1).invalid("quantities")
+	})
+	r.settleWith(id, quantities(`"input":5,"output":0`)).want(200)
+}
+
+func TestV40_GrantIsSpentOnce(t *testing.T) {
+	r := newPoolRig(t)
+	r.addGrant("org", 50)
+	call := usageBody("8", "a", input(10))
+	r.consumeBatch(slices.Repeat([]string{call}, 12)...).want(200)
+	wantStatuses(t, concurrently(40, func(i int) reply { return r.consume(fmt.Sprint(7+i%2), "a", input(2)) }), map[int]int{200: 15, 429: 25})
+	r.losePower()
+	r.setTime("2027-04-01T00:00:00Z")
+	r.unchanged(func() { r.consume("7", "a", input(101)).want(429) })
+	r.consume("7", "a", input(100)).want(200)
+}
+
+func TestV41_PoolsFormNoChainOrLoop(t *testing.T) {
+	r := newPoolRig(t)
+	r.unchanged(func() {
+		for user, parent := range map[string]string{"9": "7", "org": "9", "10": "10", "7": "8"} {
+			r.tryQuota(user, `"parent":`+toJSON(parent)).invalid("parent")
+		}
+	})
+	for round := range 20 {
+		pair := []string{fmt.Sprint("a", round), fmt.Sprint("b", round)}
+		wantStatuses(t, concurrently(2, func(i int) reply { return r.tryQuota(pair[i], `"parent":`+toJSON(pair[1-i])) }), map[int]int{200: 1, 422: 1})
+	}
+}
+
+func TestV42_MembersCannotOverflowTheirPool(t *testing.T) {
+	r := newPoolRig(t)
+	for i := range 9 {
+		r.batch(slices.Repeat([]string{usageBody(fmt.Sprint(7+i%2), "a", input(maxQuantity))}, 1000)...).want(200)
+	}
+	r.batch(slices.Repeat([]string{usageBody("7", "a", input(maxQuantity))}, 7)...).want(200)
+	r.unchanged(func() { r.record("8", "a", input(maxQuantity)).want(422, `"code":"total_too_large"`) })
+	r.record("8", "a", input(1)).want(201)
+}
+
+func TestV43_ErasedUsersTotalsTakeNoWrite(t *testing.T) {
+	r := newRig(t)
+	heir := erasedPrefix + strings.Repeat("A", 26)
+	r.unchanged(func() {
+		r.record(heir, "a").invalid("user_id")
+		r.hold(heir, 1).invalid("user_id")
+		r.tryQuota(heir, `"billing_day":5`).invalid("user_id")
+		r.tryQuota("7", `"parent":`+toJSON(heir)).invalid("parent")
+		r.admin().post("/keys", `{"user_id":%q}`, heir).invalid("user_id")
+		r.admin().delete("/users/" + heir).invalid("user_id")
+	})
+	r.record("erased_by_mistake", "a").want(201)
 }
