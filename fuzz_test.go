@@ -210,13 +210,15 @@ func FuzzRestore(f *testing.F) {
 		must(t, firstError(err, compressor.Close()))
 		digest := sha256.Sum256(sealed.Bytes())
 		sealed.Write(digest[:])
-		compressed, err := checkBackup(bytes.NewReader(sealed.Bytes()), int64(sealed.Len()))
+		backup, err := checkBackup(bytes.NewReader(sealed.Bytes()), int64(sealed.Len()))
 		must(t, err)
 
 		s, err := openStore(storeOptions{fs: vfs.NewMem(), dir: "store", log: r.log})
 		must(t, err)
 		defer func() { must(t, s.close()) }()
-		if s.loadBackup(compressed) == nil {
+		l, err := newEmbeddedLedger(s, r.now)
+		must(t, err)
+		if l.load(t.Context(), recordList(backup.records).all) == nil {
 			_, _ = s.verify(func() error { return nil })
 		}
 	})

@@ -28,7 +28,7 @@ func commands() []command {
 		{"serve", "", "run the server (the default)", 0, 0, serve},
 		{"backup", "FILE", "save a consistent copy of the running server's store; - is standard output", 1, 1, runBackup},
 		{"restore", "FILE", "fill an empty DATA_DIR from a backup, and check it", 1, 1, runRestore},
-		{"verify", "", "check for damage, and that counters agree with events, with the server stopped", 0, 0, runVerify},
+		{"verify", "", "check for damage, and that counters, pools and grants agree with events, with the server stopped", 0, 0, runVerify},
 		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user, -format csv|jsonl", 0, 1, runExport},
 		{"health", "", "exit with 0 if the running server is healthy", 0, 0, runHealth},
 		{"version", "", "print the commit that this binary was built from", 0, 0, runVersion},

@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
@@ -52,26 +52,62 @@ func (in *invocation) verify(ctx context.Context, dir string) (summary string, e
 	if err != nil {
 		return "", err
 	}
-	if err := s.checkTables(ctx); err != nil {
-		return "", firstError(err, s.close())
+	defer func() { err = firstError(err, s.close()) }()
+	isOld, err := s.needsMigration()
+	if err = firstError(asDamage(err), s.checkTables(ctx)); err != nil {
+		return "", err
 	}
+	checked := s
+	if isOld {
+		scratch, err := os.MkdirTemp("", "meterd")
+		if err != nil {
+			return "", err
+		}
+		defer os.RemoveAll(scratch)
+		if checked, err = migratedCopy(ctx, scratch, s.eachPair); err != nil {
+			return "", err
+		}
+		defer checked.close() //nolint:errcheck // It is thrown away.
+	}
+	return in.check(ctx, func(step func() error) (*verification, error) {
+		result, err := checked.verify(step)
+		if errors.Is(err, errErasing) {
+			return nil, errors.New("an erasure was cut short; start meterd, which finishes it, and verify afterwards")
+		}
+		return result, asDamage(err)
+	})
+}
+
+// migratedCopy makes a store in a directory, from the keys and values of one in format 1.
+func migratedCopy(ctx context.Context, dir string, pairs func(visit func(k, value []byte) error) error) (*store, error) {
+	s, err := openStore(storeOptions{fs: vfs.Default, dir: filepath.Join(dir, storeDir), log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return nil, err
+	}
+	if err := s.loadFormat1(ctx, pairs); err != nil {
+		return nil, firstError(s.close(), err) // A failed store knows the cause best.
+	}
+	return s, nil
+}
+
+// check runs a verification, and prints what disagrees.
+func (in *invocation) check(ctx context.Context, verify func(step func() error) (*verification, error)) (summary string, err error) {
 	p := newProgress(ctx, in.stderr, "events checked", 1)
-	result, err := s.verify(func() error { return p.add(1) })
-	p.finish()
-	if err = firstError(asDamage(err), s.close()); err != nil {
+	result, err := verify(func() error { return p.add(1) })
+	if p.finish(); err != nil {
 		return "", err
 	}
 	for _, example := range result.examples {
 		_, _ = fmt.Fprintln(in.stdout, example)
 	}
 	if result.mismatches > 0 {
-		return "", fmt.Errorf("counters and events disagree in %d places", result.mismatches)
+		return "", fmt.Errorf("the records disagree in at least %d places", result.mismatches)
 	}
 	return fmt.Sprintf("%d events agree with %d counters", result.events, result.counters), nil
 }
 
 func runRestore(ctx context.Context, in *invocation) error {
-	summary, err := in.restore(ctx, in.args[0], in.config.dataDir)
+	summary, err := in.restore(ctx, in.args[0])
 	if err != nil {
 		return fmt.Errorf("%s was not restored: %w", in.args[0], err)
 	}
@@ -79,8 +115,7 @@ func runRestore(ctx context.Context, in *invocation) error {
 	return err
 }
 
-// restore builds the store beside its place, and moves it there only once it is verified.
-func (in *invocation) restore(ctx context.Context, path, dataDir string) (summary string, err error) {
+func (in *invocation) restore(ctx context.Context, path string) (summary string, err error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
@@ -90,10 +125,15 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 	if err != nil {
 		return "", err
 	}
-	records, err := checkBackup(file, info.Size())
+	backup, err := checkBackup(file, info.Size())
 	if err != nil {
 		return "", err
 	}
+	return in.restoreStore(ctx, backup, in.config.dataDir)
+}
+
+// restoreStore builds the store beside its place, and moves it there only once it is whole.
+func (in *invocation) restoreStore(ctx context.Context, backup *backupFile, dataDir string) (summary string, err error) {
 	if _, err := os.Stat(dataDir); errors.Is(err, fs.ErrNotExist) {
 		defer os.Remove(dataDir)
 	}
@@ -106,10 +146,15 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 		return "", err
 	}
 	defer os.RemoveAll(building)
-	if err := in.load(ctx, filepath.Join(building, storeDir), records); err != nil {
+	s, err := in.openStore(filepath.Join(building, storeDir), false)
+	if err != nil {
 		return "", err
 	}
-	if summary, err = in.verify(ctx, filepath.Join(building, storeDir)); err != nil {
+	l, err := newEmbeddedLedger(s, time.Now)
+	if err == nil {
+		summary, err = in.load(ctx, backup, l, building)
+	}
+	if err = firstError(s.close(), err); err != nil { // A failed store knows the cause best.
 		return "", err
 	}
 	for _, name := range []string{storeDir, markFile} {
@@ -120,13 +165,28 @@ func (in *invocation) restore(ctx context.Context, path, dataDir string) (summar
 	return summary, firstError(os.Remove(building), syncParent(vfs.Default, building))
 }
 
-func (in *invocation) load(ctx context.Context, dir string, records io.Reader) error {
-	s, err := in.openStore(dir, false)
-	if err != nil {
-		return err
-	}
+// load fills a ledger from a backup whose records agree. One of version 1 goes through a store in tempDir, or the system's for "".
+func (in *invocation) load(ctx context.Context, backup *backupFile, into ledger, tempDir string) (summary string, err error) {
 	p := newProgress(ctx, in.stderr, "kB restored", 1000)
 	defer p.finish()
-	err = s.orFailure(func() error { return s.loadBackup(io.TeeReader(records, p)) })
-	return firstError(err, s.close())
+	records := recordList(backup.records)
+	if backup.isV1 {
+		scratch, err := os.MkdirTemp(tempDir, "meterd")
+		if err != nil {
+			return "", err
+		}
+		defer os.RemoveAll(scratch)
+		backup.progress = p
+		s, err := migratedCopy(ctx, scratch, backup.pairs)
+		if err != nil {
+			return "", err
+		}
+		defer s.close() //nolint:errcheck // It is thrown away.
+		records = s.records
+	}
+	if summary, err = in.check(ctx, func(step func() error) (*verification, error) { return verifyRecords(records, step) }); err != nil {
+		return "", err
+	}
+	backup.progress = p
+	return summary, into.load(ctx, records.all)
 }

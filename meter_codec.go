@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -228,4 +229,26 @@ func (d *decoder) windows() (all []window) {
 		all = append(all, window{meterName(d.text()), period(d.text()), endpoint(d.text()), d.int(), time.Unix(0, d.int()).UTC()})
 	}
 	return all
+}
+
+// A document is a record that changes seldom, and is stored as JSON.
+type document interface {
+	quota | plan | apiKey | auditEntry | alert | alertMessage | voidNote | steadyState | grant | declaredMeter
+}
+
+func encodeDocument[D document](d *D) []byte {
+	encoded, err := json.Marshal(d)
+	if err != nil {
+		panic(err) // These types hold nothing that JSON cannot.
+	}
+	return encoded
+}
+
+// takeDocument takes the rest of the data, and never returns nil.
+func takeDocument[D document](d *decoder) *D {
+	taken := new(D)
+	if err := json.Unmarshal(d.take(int64(len(d.data))), taken); err != nil {
+		d.err = errDamagedRecord
+	}
+	return taken
 }

@@ -32,3 +32,19 @@ type storedAudit struct {
 	at    position
 	entry json.RawMessage
 }
+
+// A recordList lists the same records each time that it is called, as view.records does.
+type recordList func(visit func(*record) error) error
+
+// all is the list as ledger.load takes it.
+func (list recordList) all(yield func(*record, error) bool) {
+	err := list(func(r *record) error {
+		if !yield(r, nil) {
+			return errEnough
+		}
+		return nil
+	})
+	if err = unlessEnough(err); err != nil {
+		yield(nil, err)
+	}
+}

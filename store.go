@@ -56,6 +56,7 @@ type store struct {
 
 	errorLoggedAt atomic.Int64 // Unix seconds
 	openedAt      time.Time
+	freshLogs     atomic.Bool // While it is set, no log is written over an old one.
 	diskLevel     atomic.Int32
 	diskCheckDue  atomic.Int64 // nanoseconds after openedAt
 }
@@ -132,13 +133,14 @@ func (s *store) orFailure(call func() error) error {
 
 func (s *store) pebbleOptions() *pebble.Options {
 	options := &pebble.Options{
-		FS:                    storeFS{s.fs},
+		FS:                    storeFS{s.fs, &s.freshLogs},
 		ReadOnly:              s.readOnly,
 		FormatMajorVersion:    pebbleFormat,
 		Logger:                pebbleLogger{s},
 		EventListener:         &pebble.EventListener{BackgroundError: s.backgroundError, DataCorruption: s.dataCorruption},
 		CacheSize:             s.memory.blocks,
 		MemTableSize:          uint64(s.memory.memTable),
+		MaxManifestFileSize:   4 << 10, // See replaceLogs. pebble also waits for as many changes as there are tables.
 		L0CompactionThreshold: 4,
 		L0StopWritesThreshold: 24,
 

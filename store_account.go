@@ -21,6 +21,9 @@ type lockedAccount struct {
 func (a *lockedAccount) refresh() error {
 	s, now := a.t.ledger.store, a.t.now
 	if today := utcDay(now); a.loadedOn != today || now.UnixMilli() < a.lastExpiry {
+		if a.t.ledger.erasures.isClosed(a.id) {
+			return errErasing
+		}
 		if err := s.await(a.ticket); err != nil {
 			return err
 		}

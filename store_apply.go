@@ -64,6 +64,9 @@ func (a *lockedAccount) apply(c *changes) {
 	if c.revokedKey != nil {
 		w.deleteAPIKey(c.revokedKey)
 	}
+	if c.erasure != nil {
+		a.beginErasure(c.erasure)
+	}
 }
 
 func (a *lockedAccount) applyEvents(events []event, voided *event) {

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -143,7 +144,7 @@ func (s *store) checkTables(ctx context.Context) error {
 }
 
 func (s *store) checkTable(ctx context.Context, path string, options sstable.ReaderOptions) error {
-	file, err := storeFS{s.fs}.Open(path)
+	file, err := storeFS{FS: s.fs}.Open(path)
 	if err != nil {
 		return err
 	}
@@ -178,7 +179,21 @@ func hideDamage(err error) error {
 }
 
 // storeFS is the disk as pebble sees it.
-type storeFS struct{ vfs.FS }
+type storeFS struct {
+	vfs.FS
+	freshLogs *atomic.Bool
+}
+
+// ReuseForWrite leaves what an old log held after the end of the new one, so a purge turns it off.
+func (o storeFS) ReuseForWrite(old, path string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if !o.freshLogs.Load() {
+		return o.FS.ReuseForWrite(old, path, category)
+	}
+	if err := o.Remove(old); err != nil {
+		return nil, err
+	}
+	return o.Create(path, category)
+}
 
 // Create keeps the switch to a new MANIFEST in order, even on a file system that
 // reorders unsynced directory entries. pebble creates the MANIFEST, creates its

@@ -43,6 +43,7 @@ const (
 	tableMeters      = 't'  // meter
 	tableVoids       = 'v'  // day, position
 	tableOutbox      = 'w'  // due time, alert id
+	tableErasures    = 'x'  // heir, of an erasure that has not finished
 	tableReceipts    = 'y'  // first day of the week, user, idempotency key
 	tableMemberships = 'z'  // member, pool
 	tableLinks       = 0xff // store id, link number; it sorts after every record
@@ -121,6 +122,7 @@ func holdKey(id ulid.ULID) key        { return newKey(tableHolds).id(id) }
 func quotaKey(user userID) key        { return newKey(tableStandings).user(user) }
 func planKey(name planName) key       { return newKey(tablePlans).text(string(name)) }
 func meterKey(name meterName) key     { return newKey(tableMeters).text(string(name)) }
+func erasureKey(heir userID) key      { return newKey(tableErasures).text(string(heir)) }
 func auditKey(at position) key        { return newKey(tableAudit).number(uint64(at)) }
 func keyHashKey(hash []byte) key      { return append(newKey(tableKeyHashes), hash...) }
 func keyIDKey(id ulid.ULID) key       { return newKey(tableKeyIDs).id(id) }
@@ -140,6 +142,7 @@ const (
 	metaSteady       metaName = "steady_clock"
 	metaClosed       metaName = "closed_through"
 	metaKeptFrom     metaName = "events_kept_from"
+	metaPurgeDue     metaName = "purge_due"
 	metaSwept        metaName = "swept_on"
 	metaReceiptsFrom metaName = "receipts_from"
 )

@@ -25,6 +25,7 @@ type embeddedLedger struct {
 	keyOwners keyOwnerCache
 	addingKey sync.Mutex // Two users must not get keys with one hash.
 	positions positions
+	erasures  erasures
 
 	settingsLock sync.RWMutex
 	settings     *settings
@@ -33,7 +34,11 @@ type embeddedLedger struct {
 func newEmbeddedLedger(s *store, clock func() time.Time) (*embeddedLedger, error) {
 	l := &embeddedLedger{store: s, clock: clock, windows: newWindowTable(s.memory.windows)}
 	l.keyOwners.budget = int(s.memory.keyOwners)
-	return l, l.reload()
+	l.erasures.turn = make(turnstile, 1)
+	return l, firstError(l.reload(), s.eachErasure(func(e *erasure) error {
+		l.erasures.close(e)
+		return nil
+	}))
 }
 
 // reload forgets all that is cached of the store. Nothing may be queued for the disk, and no update may run.
@@ -45,6 +50,13 @@ func (l *embeddedLedger) reload() (err error) {
 }
 
 func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
+	if slices.ContainsFunc(s.calls, func(u *usage) bool { return !u.apiKey.IsZero() }) {
+		return l.tryUpdate(ctx, s, decide) // After an erasure the key would be gone, and the call would bring its user back.
+	}
+	return l.pastErasures(ctx, func() error { return l.tryUpdate(ctx, s, decide) })
+}
+
+func (l *embeddedLedger) tryUpdate(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -68,6 +80,9 @@ func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment
 	for i := range all {
 		if k := all[i].revokedKey; k != nil {
 			l.keyOwners.forget(k.hash)
+		}
+		if all[i].erasure != nil && err == nil {
+			err = l.finishErasures(context.WithoutCancel(ctx))
 		}
 	}
 	return err
@@ -228,10 +243,12 @@ func (l *embeddedLedger) configure(ctx context.Context, decide func(view) (setti
 }
 
 func (l *embeddedLedger) read(ctx context.Context, use func(view) error) error {
-	l.settingsLock.RLock()
-	at, frozen := moment{l.clock(), l.settings}, l.store.db.NewSnapshot()
-	l.settingsLock.RUnlock()
-	return l.store.readDurable(frozen, func(r reader) error { return l.view(ctx, r, at, use) })
+	return l.pastErasures(ctx, func() error {
+		l.settingsLock.RLock()
+		at, frozen := moment{l.clock(), l.settings}, l.store.db.NewSnapshot()
+		l.settingsLock.RUnlock()
+		return l.store.readDurable(frozen, func(r reader) error { return l.view(ctx, r, at, use) })
+	})
 }
 
 // A caller learns a hold's id only once it is on disk, so the queue need not be searched.

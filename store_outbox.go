@@ -36,9 +36,17 @@ func (l *embeddedLedger) retryAlert(ctx context.Context, a *alert, due time.Time
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	if due.IsZero() {
+		return l.store.write(func(w *writes) { w.delete(outboxKey(a)) })
+	}
+	// An erasure may have removed the alert while it was on its way.
+	end, err := l.erasures.turn.takeTurn(ctx)
+	defer end()
+	if _, waits, getErr := l.store.get(outboxKey(a)); err != nil || !waits {
+		return firstError(err, hideDamage(getErr))
+	}
 	return l.store.write(func(w *writes) {
-		if w.delete(outboxKey(a)); !due.IsZero() {
-			w.putAlert(&alert{a.ID, due, a.Attempts + 1, a.Body})
-		}
+		w.delete(outboxKey(a))
+		w.putAlert(&alert{a.ID, due, a.Attempts + 1, a.Body})
 	})
 }

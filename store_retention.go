@@ -7,7 +7,8 @@ import (
 
 func (l *embeddedLedger) expire(ctx context.Context, e expiry) error {
 	clockErr := l.store.write(func(w *writes) { w.put(metaKey(metaSteady), encodeDocument(&e.clock)) })
-	return firstError(clockErr, l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow), l.sweep(ctx, e.now, e.today), l.refilter(ctx))
+	return firstError(clockErr, l.finishErasures(ctx), l.store.removeEventsBefore(ctx, e.eventsBefore, e.tomorrow),
+		l.sweep(ctx, e.now, e.today), l.refilter(ctx), l.purgeIfDue(ctx))
 }
 
 // removeEventsBefore drops the events of earlier days and gives their space

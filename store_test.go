@@ -1,11 +1,13 @@
 package main
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -77,17 +79,12 @@ func TestSampleOfEveryFormatOpens(t *testing.T) {
 		saveSample(t, fmt.Sprintf("testdata/format-%d", formatVersion))
 	}
 	for version := 1; version <= formatVersion; version++ {
-		sample, copied := fmt.Sprintf("testdata/format-%d", version), t.TempDir()
-		must(t, os.CopyFS(copied, os.DirFS(sample)))
+		sample := fmt.Sprintf("testdata/format-%d", version)
 		encoded, err := os.ReadFile(filepath.Join(sample, "ids.json"))
 		must(t, err)
 		var ids sampleIDs
 		must(t, json.Unmarshal(encoded, &ids))
-		backup, err := os.ReadFile(filepath.Join(sample, "backup"))
-		must(t, err)
-		restored, err := restoreInto(t, string(backup))
-		must(t, err)
-		for _, dir := range []string{copied, restored} {
+		for _, dir := range openableCopies(t, sample) {
 			readEveryRecord(rigOnDisk(t, dir, everyRecordSettings[1:]...), ids)
 		}
 	}
@@ -120,4 +117,29 @@ func TestNewerFormatIsRefusedByName(t *testing.T) {
 	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaFormat, 99) }))
 	r.shut()
 	contains(t, fmt.Sprint(r.tryOpen()), "format version 99", "upgrade meterd")
+}
+
+// The digests were made with the first release.
+func TestFormat1GivesTheSameExportsAsTheFirstRelease(t *testing.T) {
+	digests, err := os.ReadFile("testdata/format-1-exports.txt")
+	must(t, err)
+	for _, dir := range openableCopies(t, "testdata/format-1") {
+		r := rigOnDisk(t, dir)
+		for line := range strings.Lines(string(digests)) {
+			query, want, _ := strings.Cut(strings.TrimSpace(line), " ")
+			equal(t, query, fmt.Sprintf("%x", sha256.Sum256([]byte(r.export(query)))), want)
+		}
+	}
+}
+
+// openableCopies returns a copy of a sample's store, and a restore of its backup.
+func openableCopies(t *testing.T, sample string) []string {
+	t.Helper()
+	copied := t.TempDir()
+	must(t, os.CopyFS(copied, os.DirFS(sample)))
+	backup, err := os.ReadFile(filepath.Join(sample, "backup"))
+	must(t, err)
+	restored, err := restoreInto(t, string(backup))
+	must(t, err)
+	return []string{copied, restored}
 }

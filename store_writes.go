@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -36,19 +35,6 @@ func (w *writes) put(k key, value []byte)  { _ = w.batch.Set(k, value, nil) }
 func (w *writes) putRecent(k key, value []byte) {
 	w.put(k, value)
 	w.recent = append(w.recent, recentRecord{string(k), bytes.Clone(value)})
-}
-
-// A document is a record that changes seldom, and is stored as JSON.
-type document interface {
-	quota | plan | apiKey | auditEntry | alert | alertMessage | voidNote | steadyState | grant | declaredMeter
-}
-
-func encodeDocument[D document](d *D) []byte {
-	encoded, err := json.Marshal(d)
-	if err != nil {
-		panic(err) // These types hold nothing that JSON cannot.
-	}
-	return encoded
 }
 
 func (w *writes) putMetaNumber(name metaName, n int64) { w.put(metaKey(name), encoder(nil).int(n)) }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -44,15 +43,33 @@ func (r *rig) backup() string {
 	return r.admin().get("/backup").want(200).text
 }
 
-func TestRestoreGivesBackEveryRecord(t *testing.T) {
+func TestRestoreGivesBackEveryKey(t *testing.T) {
 	r := newRig(t, everyRecordSettings...)
 	writeEveryRecord(r)
-	dir, err := restoreInto(t, r.backup())
+	for _, c := range []erasureCase{erasureCases["member"], erasureCases["former parent"]} {
+		c.write(r)
+		r.erase(c.user)
+	}
+	backup, want := r.backup(), r.contents()
+	for _, chore := range []metaName{metaSwept, metaReceiptsFrom, metaPurgeDue} {
+		delete(want, string(metaKey(chore)))
+	}
+	dir, err := restoreInto(t, backup)
 	must(t, err)
-	restored := rigOnDisk(t, dir)
-	equal(t, "the records are the same", maps.Equal(restored.contents(), r.contents()), true)
-	restored.record("7", "a").want(201)
-	restored.verified()
+	// With no memory, a load must look up each user's last event in the store.
+	cramped := prepareRig(t)
+	cramped.cache = 0
+	cramped.open()
+	must(t, cramped.ledger.load(t.Context(), recordsOf(t, backup).all))
+	for _, restored := range []*rig{rigOnDisk(t, dir), cramped} {
+		got := restored.contents()
+		for k, value := range want {
+			equal(t, fmt.Sprintf("%q", k), got[k], value)
+		}
+		equal(t, "keys", len(got), len(want))
+		restored.record("7", "a").want(201)
+		restored.verified()
+	}
 }
 
 func TestBackupUnderLoadHoldsAllThatWasAcknowledged(t *testing.T) {
@@ -87,8 +104,8 @@ func TestCutOrAlteredBackupLeavesNothing(t *testing.T) {
 	for i := range len(whole) {
 		damaged = append(damaged, whole[:i], whole[:i]+string([]byte{whole[i] ^ 1})+whole[i+1:])
 	}
-	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaFormat, formatVersion+1) }))
-	for _, backup := range append(damaged, r.backup()) {
+	withoutEvents := recordsOf(t, whole).changed(func(r *record) bool { return r.event == nil }).backup(t)
+	for _, backup := range append(damaged, withoutEvents) {
 		dir, err := restoreInto(t, backup)
 		if _, statErr := os.Stat(dir); err == nil || statErr == nil {
 			t.Fatalf("restoring %q: error %v; DATA_DIR was left: %t", backup, err, statErr == nil)
@@ -114,42 +131,60 @@ func TestServerRefusesAnUnfinishedRestore(t *testing.T) {
 	contains(t, fmt.Sprint(err), "has not finished")
 }
 
-func TestVerifyCatchesDamage(t *testing.T) {
+func TestVerifyCatchesDamageToTheStore(t *testing.T) {
 	today := dayFromDate(2027, 3, 10)
-	for want, damage := range map[string]func(c *writes, first position, row counter){
-		`user 7, endpoint "a": the counter has count 2 and quantity 3; the events make 2 and 2`: func(c *writes, _ position, row counter) {
-			row.Quantity++
-			c.putCounter("7", &row)
-		},
-		"the counter has count 0": func(c *writes, _ position, _ counter) { c.delete(counterKey("7", counterName{today, ownBook, "a"})) },
-		"1 counters have no events": func(c *writes, _ position, row counter) {
-			row.day--
-			c.putCounter("8", &row)
-		},
-		"does not follow": func(c *writes, first position, _ counter) { c.delete(eventKey(today, first)) },
+	deleteFirst := func(prefix key) func(*rig, *writes) {
+		return func(r *rig, w *writes) {
+			must(t, r.store.scan(prefix, prefix.end(), func(k key, _ []byte) error {
+				w.delete(k)
+				return errEnough
+			}))
+		}
+	}
+	changeDay := func(change func(*storedDay)) func(*rig, *writes) {
+		return func(r *rig, w *writes) {
+			row, err := r.store.day("bob", today)
+			must(t, err)
+			change(&row)
+			w.putDay("bob", &row)
+		}
+	}
+	for want, damage := range map[string]func(*rig, *writes){
+		"the counter has count 0, quantity 0; the events make count 2": deleteFirst(counterPrefix("acme", today)),
+		"the events make count 0":                                      deleteFirst(key{tableEvents}),
+		"is not the sum of its counters":                               changeDay(func(row *storedDay) { row.Quantities.add("tokens", 1) }),
+		"does not follow":                                              changeDay(func(row *storedDay) { row.newest-- }),
+		"open holds and unspent grants lacks":                          deleteFirst(openHoldPrefix("acme")),
+		"what quotas name lacks":                                       deleteFirst(key{tableReferences}),
+		"grants by user lacks":                                         deleteFirst(key{tableGrantOwners}),
+		"API keys by id lacks":                                         deleteFirst(key{tableKeyIDs}),
+		"members' pools lacks":                                         deleteFirst(key{tableMemberships}),
+		"API keys by user has 1 entries with no record":                deleteFirst(key{tableKeyHashes}),
 	} {
 		dir := t.TempDir()
 		r := rigOnDisk(t, dir)
-		var first, last position
-		row := counter{counterName{today, ownBook, "a"}, tally{total: total{2, 2}}}
-		for range 2 {
-			id, err := parseULID("", r.record("7", "a").field("event_id"))
-			must(t, err)
-			first = last
-			_, last = locateEvent(id)
-		}
+		writePoolAndGrants(r)
+		r.hold("bob", 1).want(201)
+		r.newKey("bob")
 		r.shut()
 		output, err := runCommand("verify", "-data-dir", dir)
 		must(t, err)
-		equal(t, "output", output, "ok: 2 events agree with 1 counters\n")
+		equal(t, "output", output, "ok: 4 events agree with 6 counters\n")
 
 		r.open()
-		must(t, r.store.write(func(c *writes) { damage(c, first, row) }))
-		backup := r.backup()
+		must(t, r.store.write(func(w *writes) { damage(r, w) }))
 		r.shut()
 		output, err = runCommand("verify", "-data-dir", dir)
 		contains(t, output+fmt.Sprint(err), want, "disagree")
-		_, err = restoreInto(t, backup)
-		equal(t, "the restore was refused", strings.Contains(fmt.Sprint(err), "disagree"), true)
 	}
+}
+
+func TestVerifyReadsFormat1AndLeavesItAsItIs(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/format-1")))
+	before := imageOf(t, vfs.Default, dir)
+	output, err := runCommand("verify", "-data-dir", dir)
+	must(t, err)
+	equal(t, "output", output, "ok: 1004 events agree with 1004 counters\n")
+	equal(t, "the files are the same", maps.Equal(imageOf(t, vfs.Default, dir), before), true)
 }
