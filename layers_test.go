@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"go/ast"
+	"go/build"
 	"go/importer"
 	"go/parser"
 	"go/token"
@@ -21,11 +22,12 @@ import (
 type layer struct{ prefixes, mayUse, mayNotImport string }
 
 var layers = []layer{
-	{"main", "http store meter limiter value", ""},
-	{"http", "meter limiter value", "pebble"},
-	{"store", "meter limiter value", "net/http"},
-	{"meter limiter", "value", "net/http pebble"},
-	{"value", "", "net/http pebble"},
+	{"main", "http store postgres meter limiter value", ""},
+	{"http", "meter limiter value", "pebble pgx"},
+	{"store", "meter limiter value", "net/http pgx"},
+	{"postgres", "meter limiter value", "net/http pebble"},
+	{"meter limiter", "value", "net/http pebble pgx"},
+	{"value", "", "net/http pebble pgx"},
 }
 
 func filePrefix(path string) string {
@@ -38,10 +40,11 @@ func checkLayers(t *testing.T, added map[string]string) (breaches []string) {
 	t.Helper()
 	paths, err := filepath.Glob("*.go")
 	must(t, err)
-	positions := token.NewFileSet()
+	positions, builder := token.NewFileSet(), build.Default
+	builder.BuildTags = []string{buildTag}
 	var files []*ast.File
 	for _, path := range slices.AppendSeq(paths, maps.Keys(added)) {
-		if strings.HasSuffix(path, "_test.go") {
+		if isBuilt, _ := builder.MatchFile(".", path); strings.HasSuffix(path, "_test.go") || !isBuilt && added[path] == "" {
 			continue
 		}
 		source := []byte(added[path])
@@ -84,7 +87,7 @@ func checkLayers(t *testing.T, added map[string]string) (breaches []string) {
 // compiledImporter reads dependencies from the build cache, which is far quicker than their source.
 func compiledImporter(t *testing.T, positions *token.FileSet) types.Importer {
 	t.Helper()
-	listed, err := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}", ".").Output()
+	listed, err := exec.Command("go", "list", "-tags", buildTag, "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}", ".").Output()
 	must(t, err)
 	exports := parseSettings(strings.Split(string(listed), "\n"))
 	return importer.ForCompiler(positions, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })
@@ -104,4 +107,10 @@ func TestLayerCheckFindsEachKindOfBreach(t *testing.T) {
 	})
 	contains(t, strings.Join(breaches, "\n"), "helpers.go belongs to no layer", `meter_x.go imports "net/http"`,
 		"meter_x.go uses tableEvents of store_layout.go", "http_x.go uses embeddedLedger of store_ledger.go", "value_x.go uses spare of limiter.go")
+}
+
+func TestDefaultBuildLinksNoDriver(t *testing.T) {
+	linked, err := exec.Command("go", "list", "-deps", ".").Output()
+	must(t, err)
+	equal(t, "pebble and pgx are linked", [2]bool{strings.Contains(string(linked), "pebble"), strings.Contains(string(linked), "pgx")}, [2]bool{true, false})
 }

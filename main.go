@@ -11,7 +11,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	runtimemetrics "runtime/metrics"
@@ -67,8 +66,10 @@ func serve(ctx context.Context, in *invocation) error {
 		}
 		defer internal.Close()
 	}
-	if _, err = claimDataDir(cfg.dataDir); err != nil {
-		return fmt.Errorf("DATA_DIR: %w", err)
+	if cfg.databaseURL == "" {
+		if _, err = claimDataDir(cfg.dataDir); err != nil {
+			return fmt.Errorf("DATA_DIR: %w", err)
+		}
 	}
 	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, memory: shareMemory(defaultMemory)})
 	if err != nil {
@@ -85,8 +86,12 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 		internalService = startService(a.internalHandler(), newConnectionTable(maxInternalConnections), internal, a.log)
 		internalAddr = internal.Addr().String()
 	}
+	place := slog.String("data_dir", a.config.dataDir)
+	if a.config.databaseURL != "" {
+		place = slog.String("store", "postgres")
+	}
 	a.log.Info("serving", "listen_addr", api.Addr().String(), "tls", a.config.tlsCert != "", "internal_addr", internalAddr,
-		"data_dir", a.config.dataDir, "timezone", a.meter.calendar.zone.String(), "version", version())
+		place, "timezone", a.meter.calendar.zone.String(), "version", version())
 
 	ctx, stopChores := context.WithCancel(ctx)
 	defer stopChores()
@@ -103,7 +108,7 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 		err = apiService.err
 	case <-internalService.ended:
 		err = internalService.err
-	case <-a.store.stopped:
+	case <-a.storage.stopped():
 		patience = time.Second // only to send the 503s: a restart is what helps
 	}
 	a.log.Info("stopping")
@@ -114,7 +119,7 @@ func (a *app) serve(ctx context.Context, api, internal net.Listener) (err error)
 	if internal != nil { // It goes last, so that /readyz tells of the stop.
 		drained = internalService.stop(stopGrace/10, time.Second) && drained
 	}
-	if stopErr := a.store.stop(); stopErr != nil || !drained {
+	if stopErr := a.storage.stop(); stopErr != nil || !drained {
 		// Something may still be inside pebble. All that was acknowledged is synced, so leave it open.
 		a.logWriter.close()
 		if errors.Is(stopErr, errDamagedStore) {
@@ -133,8 +138,7 @@ type app struct {
 	config      *config
 	log         *slog.Logger
 	logWriter   *logWriter
-	store       *store
-	ledger      *embeddedLedger
+	storage     storage
 	meter       *meter
 	server      *server
 	webhooks    *webhookSender
@@ -155,12 +159,9 @@ type host struct {
 func openApp(cfg *config, h host) (_ *app, err error) {
 	a := &app{config: cfg, logWriter: newLogWriter(h.log), connections: newConnectionTable(cfg.maxConnections)}
 	a.log = slog.New(slog.NewJSONHandler(a.logWriter, nil))
-	a.store, err = openStore(storeOptions{
-		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memory: h.memory, log: a.log,
-	})
-	if err != nil {
+	if a.storage, err = openStorage(cfg, h, a.log); err != nil {
 		a.logWriter.close()
-		return nil, fmt.Errorf("DATA_DIR %s: %w", cfg.dataDir, err)
+		return nil, err
 	}
 	if err := a.wire(h); err != nil {
 		return nil, firstError(a.close(), err) // a failed store knows the cause best
@@ -174,27 +175,25 @@ func (a *app) wire(h host) (err error) {
 	if err := cfg.ensureKeys(a.log); err != nil {
 		return err
 	}
-	if a.ledger, err = newEmbeddedLedger(a.store, h.clock); err != nil {
-		return err
-	}
+	cfg.isShared = cfg.databaseURL != ""
 	if cfg.uptime = h.uptime; cfg.webhookURL == "" {
 		cfg.alertPercents = nil
 	}
 	var formerZone string
-	if a.meter, formerZone, err = openMeter(context.Background(), a.ledger, cfg.meterOptions); err != nil {
+	if a.meter, formerZone, err = openMeter(context.Background(), a.storage, cfg.meterOptions); err != nil {
 		return err
 	}
 	if zone := a.meter.calendar.zone.String(); formerZone != "" && formerZone != zone {
 		a.log.Warn("TIMEZONE changed; days already counted keep their dates", "from", formerZone, "to", zone)
 	}
 	a.server = newServer(cfg.serverOptions, a.meter, h.clock, a.log)
-	a.webhooks = &webhookSender{url: cfg.webhookURL, secret: cfg.webhookSecret, ledger: a.ledger, clock: h.clock, steady: a.meter.steady, log: a.log}
+	a.webhooks = &webhookSender{url: cfg.webhookURL, secret: cfg.webhookSecret, ledger: a.storage, clock: h.clock, steady: a.meter.steady, log: a.log}
 	return nil
 }
 
 func (a *app) close() error {
 	defer a.logWriter.close()
-	return a.store.close()
+	return a.storage.close()
 }
 
 // repeat runs a chore now and after each interval, until ctx ends.

@@ -20,7 +20,7 @@ import (
 type config struct {
 	listenAddr, internalAddr string
 	tlsCert, tlsKey          string
-	dataDir                  string
+	dataDir, databaseURL     string
 	maxConnections           int
 
 	minFreeMB     int
@@ -69,6 +69,7 @@ func (c *config) secrets() []setting {
 	return []setting{
 		{"ADMIN_KEY", "", "admin keys, comma-separated (default: generated in DATA_DIR/admin.key)", into(&c.adminSecrets, parseKeys)},
 		{"MACHINE_KEY", "", "machine keys, comma-separated (default: generated in DATA_DIR/machine.key)", into(&c.machineSecrets, parseKeys)},
+		{"DATABASE_URL", "", "PostgreSQL database that instances share, in place of DATA_DIR; needs a build with -tags postgres", into(&c.databaseURL, parseDatabaseSetting)},
 		{"WEBHOOK_SECRET", "", "signing secret of alerts: whsec_ and base64", into(&c.webhookSecret, parseWebhookSecret)},
 	}
 }

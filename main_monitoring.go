@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -21,16 +22,17 @@ func (a *app) internalHandler() http.Handler {
 
 // serveHealth fails /healthz when meterd needs a restart, and /readyz whenever it cannot take usage.
 func (a *app) serveHealth(w http.ResponseWriter, r *http.Request) {
-	switch asksReady := r.URL.Path == "/readyz"; {
-	case asksReady && a.stopping.Load():
-		http.Error(w, "shutting down", http.StatusServiceUnavailable)
-	case asksReady && a.store.needRoom(roomForUsage) != nil:
-		http.Error(w, "free disk space is below MIN_FREE_MB", http.StatusServiceUnavailable)
-	case a.store.failed() != nil:
-		http.Error(w, "the store has stopped", http.StatusServiceUnavailable)
-	default:
-		_, _ = fmt.Fprintln(w, "ok")
+	err := a.storage.failed()
+	if r.URL.Path == "/readyz" {
+		if err = errors.New("shutting down"); !a.stopping.Load() {
+			err = a.storage.ready(r.Context())
+		}
 	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = fmt.Fprintln(w, "ok")
 }
 
 func (a *app) serveMetrics(w http.ResponseWriter, _ *http.Request) {
@@ -43,21 +45,10 @@ func (a *app) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	}
 	e.single("limiter_clients", "gauge", "Client addresses that the limiter tracks.", clients)
 	e.single("limiter_evictions_total", "counter", "Live address windows dropped because the table was full.", evictions)
-	e.single("user_limiter_users", "gauge", "Users whose rate_limit window is tracked.", a.ledger.windows.size())
-	e.single("user_limiter_evictions_total", "counter", "Live user windows dropped because the table was full.", a.ledger.windows.evictions.Load())
 	e.single("connections", "gauge", "Open API connections.", a.connections.size())
 	e.single("connections_shed_total", "counter", "Connections closed because MAX_CONNECTIONS or a memory budget was reached.", a.connections.shed.Load())
 
-	e.describe("commit_size", "histogram", "Calls stored by one sync.")
-	e.histogram("commit_size", "", a.store.groupSizes)
-	e.describe("sync_duration_seconds", "histogram", "Time to write and sync one group.")
-	e.histogram("sync_duration_seconds", "", a.store.syncTimes)
-	e.single("queued_writes", "gauge", "Writes that wait for the disk.", a.store.queued.Load())
-	e.single("account_cache_bytes", "gauge", "Estimated memory of the cached users.", a.ledger.accounts.bytes())
-	e.single("store_size_bytes", "gauge", "Disk space that the store takes.", a.store.sizeBytes())
-	if free, err := a.store.freeBytes(); err == nil {
-		e.single("disk_free_bytes", "gauge", "Free space on the store's file system.", int64(free))
-	}
+	a.storage.expose(&e)
 
 	e.single("alerts_delivered_total", "counter", "Alerts that the receiver accepted.", a.webhooks.delivered.Load())
 	e.single("alert_failures_total", "counter", "Failed attempts to deliver an alert.", a.webhooks.failures.Load())

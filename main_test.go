@@ -23,7 +23,8 @@ func TestMain(m *testing.M) {
 		main()
 		return
 	}
-	os.Exit(m.Run())
+	defer stopDatabase()
+	m.Run()
 }
 
 type child struct {

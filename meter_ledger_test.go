@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -18,12 +19,11 @@ type testedLedger struct {
 
 type ledgerStarter func(t *testing.T, clock func() time.Time) testedLedger
 
+// onEveryLedger runs a test on the ledger that the build is for, with and without its cache.
 func onEveryLedger(t *testing.T, test func(*testing.T, ledgerStarter)) {
-	for name, start := range map[string]ledgerStarter{
-		"embedded": startEmbedded(maxAccountBytes), "embedded with no cache": startEmbedded(0),
-	} {
-		t.Run(name, func(t *testing.T) { test(t, start) })
-	}
+	name := cmp.Or(buildTag, "embedded")
+	t.Run(name, func(t *testing.T) { test(t, startLedger(maxAccountBytes)) })
+	t.Run(name+" with no cache", func(t *testing.T) { test(t, startLedger(0)) })
 }
 
 func startEmbedded(cacheBytes int64) ledgerStarter {
@@ -124,13 +124,14 @@ func TestAccountShowsNoOtherUsersRecord(t *testing.T) {
 	testContract(t, func(t *testing.T, l ledger, _ testedLedger) {
 		all, err := changeAll(t.Context(), l, nil, "7")
 		must(t, err)
+		var found [2][3]bool
 		must(t, l.update(t.Context(), scope{users: []userID{"7", "70"}}, func(_ moment, accounts []account) ([]changes, error) {
 			for i, a := range accounts {
-				found := [3]bool{a.event(all[0].events[0].id) != nil, a.hold(all[0].newHold.id) != nil, a.apiKey(all[0].addedKey.ID) != nil}
-				equal(t, "event, hold and key are found", found, [3]bool{i == 0, i == 0, i == 0})
+				found[i] = [3]bool{a.event(all[0].events[0].id) != nil, a.hold(all[0].newHold.id) != nil, a.apiKey(all[0].addedKey.ID) != nil}
 			}
 			return make([]changes, 2), nil
 		}))
+		equal(t, "event, hold and key are found", found, [2][3]bool{{true, true, true}, {}})
 		equal(t, "the other account", describeAccount(t, l, "70"), untouchedAccount)
 	})
 }

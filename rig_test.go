@@ -22,10 +22,13 @@ const (
 	testStart      = "2027-03-10T12:00:00Z"
 )
 
-// A rig is the whole handler chain on a real pebble store. Its disk is in
-// memory so that it can lose power, and its clock moves only when told to.
+// A rig is the whole handler chain on a real ledger: pebble on a disk in memory, which can lose power,
+// or PostgreSQL in a build with that tag. Its clock moves only when told to.
 type rig struct {
 	*app
+	ledger *embeddedLedger // These two are nil on PostgreSQL.
+	store  *store
+
 	t        testing.TB
 	settings map[string]string
 	disk     *vfs.MemFS
@@ -37,7 +40,7 @@ type rig struct {
 	logged   syncBuffer
 }
 
-// prepareRig takes settings as NAME=value. The rig is not open yet.
+// prepareRig takes settings as NAME=value. The rig is embedded unless they name a database, and is not open yet.
 func prepareRig(t testing.TB, settings ...string) *rig {
 	t.Helper()
 	r := &rig{t: t, disk: vfs.NewCrashableMem(), cache: maxAccountBytes, wrapDisk: func(fs vfs.FS) vfs.FS { return fs }}
@@ -48,7 +51,14 @@ func prepareRig(t testing.TB, settings ...string) *rig {
 	return r
 }
 
+// newRig opens the ledger that the build is for.
 func newRig(t testing.TB, settings ...string) *rig {
+	t.Helper()
+	return newEmbeddedRig(t, append(ledgerSettings(t), settings...)...)
+}
+
+// newEmbeddedRig is for tests that are about pebble.
+func newEmbeddedRig(t testing.TB, settings ...string) *rig {
 	t.Helper()
 	r := prepareRig(t, settings...)
 	r.open()
@@ -79,6 +89,11 @@ func (r *rig) tryOpen() error {
 		memory := shareMemory(defaultMemory)
 		memory.accounts, memory.memTable = r.cache, cmp.Or(r.memTable, memory.memTable)
 		r.app, err = openApp(cfg, host{fs: r.wrapDisk(r.disk), clock: r.now, uptime: r.running, log: &r.logged, memory: memory})
+	}
+	if err == nil {
+		if embedded, ok := r.storage.(embeddedStorage); ok {
+			r.ledger, r.store = embedded.embeddedLedger, embedded.store
+		}
 	}
 	return err
 }
@@ -130,6 +145,9 @@ func (r *rig) finalLog() string {
 // contents returns every stored key and value.
 func (r *rig) contents() map[string]string {
 	r.t.Helper()
+	if r.store == nil {
+		return databaseContents(r.t, r.settings["DATABASE_URL"])
+	}
 	stored := map[string]string{}
 	must(r.t, r.store.scan(key{0}, key{0xff}, func(k key, value []byte) error {
 		stored[string(k)] = string(value)
@@ -151,6 +169,9 @@ func (r *rig) unchanged(attempt func()) {
 // verified fails the test unless counters and events agree. It returns the number of events.
 func (r *rig) verified() int64 {
 	r.t.Helper()
+	if r.store == nil {
+		return 0
+	}
 	result, err := r.store.verify(func() error { return nil })
 	must(r.t, err)
 	if result.mismatches > 0 {
@@ -168,7 +189,7 @@ func (r *rig) runRetention() {
 func (r *rig) alertsAfter(wait time.Duration) []*alert {
 	r.t.Helper()
 	r.advance(wait)
-	due, err := r.ledger.dueAlerts(context.Background(), 100)
+	due, err := r.storage.dueAlerts(context.Background(), 100)
 	must(r.t, err)
 	return due
 }

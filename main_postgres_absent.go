@@ -1,0 +1,14 @@
+//go:build !postgres
+
+package main
+
+import (
+	"errors"
+	"log/slog"
+)
+
+var errNoDriver = errors.New("this binary was built without PostgreSQL; build it with: go build -tags postgres .")
+
+func parseDatabaseSetting(string) (string, error) { return "", errNoDriver }
+
+func openDatabase(*config, host, *slog.Logger, bool) (storage, error) { return nil, errNoDriver }
