@@ -19,7 +19,31 @@ func (in *invocation) openStore(dir string, readOnly bool) (*store, error) {
 	return openStore(storeOptions{fs: vfs.Default, dir: dir, readOnly: readOnly, log: slog.New(slog.NewTextHandler(in.stderr, nil))})
 }
 
+// onDatabase runs a command's work on the database, which instances may be using.
+func (in *invocation) onDatabase(purpose databasePurpose, work func(ledger) (string, error)) (summary string, err error) {
+	// The command's own error tells what the log would.
+	s, err := openDatabase(in.config, host{clock: time.Now}, slog.New(slog.DiscardHandler), purpose)
+	if err != nil {
+		return "", err
+	}
+	summary, err = work(s)
+	return summary, firstError(err, s.close())
+}
+
+func runVerifyDatabase(ctx context.Context, in *invocation) error {
+	summary, err := in.onDatabase(toVerify, func(l ledger) (string, error) {
+		return in.check(ctx, func(step func() error) (*verification, error) { return verifyLedger(ctx, l, step) })
+	})
+	if err == nil {
+		_, err = fmt.Fprintln(in.stdout, "ok:", summary)
+	}
+	return err
+}
+
 func runVerify(ctx context.Context, in *invocation) error {
+	if in.config.databaseURL != "" {
+		return runVerifyDatabase(ctx, in)
+	}
 	dir := filepath.Join(in.config.dataDir, storeDir)
 	options := storeOptions{fs: vfs.Default, dir: dir}
 	if _, marked, err := options.readMark(); err == nil && !marked && !options.showsStore() {
@@ -111,7 +135,11 @@ func runRestore(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return fmt.Errorf("%s was not restored: %w", in.args[0], err)
 	}
-	_, err = fmt.Fprintf(in.stdout, "restored into %s: %s\n", in.config.dataDir, summary)
+	place := in.config.dataDir
+	if in.config.databaseURL != "" {
+		place = "the database"
+	}
+	_, err = fmt.Fprintf(in.stdout, "restored into %s: %s\n", place, summary)
 	return err
 }
 
@@ -128,6 +156,9 @@ func (in *invocation) restore(ctx context.Context, path string) (summary string,
 	backup, err := checkBackup(file, info.Size())
 	if err != nil {
 		return "", err
+	}
+	if in.config.databaseURL != "" {
+		return in.onDatabase(toRestore, func(l ledger) (string, error) { return in.load(ctx, backup, l, "") })
 	}
 	return in.restoreStore(ctx, backup, in.config.dataDir)
 }

@@ -15,10 +15,12 @@ func parseDatabaseSetting(text string) (string, error) {
 	return text, err
 }
 
-// openDatabase needs only the host's clock and memory. forRestore takes a database whose last restore did not finish.
-func openDatabase(cfg *config, h host, log *slog.Logger, forRestore bool) (storage, error) {
-	// With no store to cache blocks and receipts for, accounts get twice their share.
-	l, err := openPostgresLedger(context.Background(), postgresOptions{cfg.databaseURL, h.clock, 2 * h.memory.accounts, forRestore, log})
+// openDatabase needs only the host's clock and memory.
+func openDatabase(cfg *config, h host, log *slog.Logger, purpose databasePurpose) (storage, error) {
+	l, err := openPostgresLedger(context.Background(), postgresOptions{
+		url: cfg.databaseURL, clock: h.clock, log: log, forRestore: purpose == toRestore, mustExist: purpose == toVerify,
+		cacheBytes: 2 * h.memory.accounts, // They have the room that a store's blocks would take.
+	})
 	if err != nil {
 		return nil, fmt.Errorf("DATABASE_URL: %w", err)
 	}

@@ -11,4 +11,6 @@ var errNoDriver = errors.New("this binary was built without PostgreSQL; build it
 
 func parseDatabaseSetting(string) (string, error) { return "", errNoDriver }
 
-func openDatabase(*config, host, *slog.Logger, bool) (storage, error) { return nil, errNoDriver }
+func openDatabase(*config, host, *slog.Logger, databasePurpose) (storage, error) {
+	return nil, errNoDriver
+}

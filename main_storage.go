@@ -22,9 +22,18 @@ type storage interface {
 	close() error
 }
 
+// A databasePurpose says which databases are taken. Only a restore takes one whose last restore did not finish, and a check makes no schema.
+type databasePurpose int
+
+const (
+	toServe databasePurpose = iota
+	toRestore
+	toVerify
+)
+
 func openStorage(cfg *config, h host, log *slog.Logger) (storage, error) {
 	if cfg.databaseURL != "" {
-		return openDatabase(cfg, h, log, false)
+		return openDatabase(cfg, h, log, toServe)
 	}
 	s, err := openStore(storeOptions{
 		fs: h.fs, dir: filepath.Join(cfg.dataDir, storeDir), minFreeBytes: uint64(cfg.minFreeMB) << 20, memory: h.memory, log: log,

@@ -40,6 +40,7 @@ type postgresOptions struct {
 	clock      func() time.Time
 	cacheBytes int64
 	forRestore bool // It takes a database whose last restore did not finish.
+	mustExist  bool // It neither makes nor migrates the schema.
 	log        *slog.Logger
 }
 
@@ -48,7 +49,7 @@ func openPostgresLedger(ctx context.Context, options postgresOptions) (*postgres
 	if err != nil {
 		return nil, err
 	}
-	if err := db.migrate(ctx, options.forRestore); err != nil {
+	if err := db.migrate(ctx, &options); err != nil {
 		db.close()
 		return nil, err
 	}

@@ -34,7 +34,7 @@ func checkSchema(version int) error {
 }
 
 // migrate brings the schema up to date in one transaction. Instances that start together take turns.
-func (db *database) migrate(ctx context.Context, forRestore bool) error {
+func (db *database) migrate(ctx context.Context, options *postgresOptions) error {
 	return db.transact(ctx, db.writers, migrationTimeout, func(t *pgTransaction) error {
 		var server, encoding string
 		var hasSchema, hasTables, isRestoring bool
@@ -57,8 +57,10 @@ func (db *database) migrate(ctx context.Context, forRestore bool) error {
 		if err := firstError(t.send(), checkSchema(version)); err != nil {
 			return err
 		}
-		if isRestoring && !forRestore {
+		if isRestoring && !options.forRestore {
 			return errRestoreUnfinished
+		} else if options.mustExist && version < len(migrations) {
+			return fmt.Errorf("the database holds no ledger of schema version %d", len(migrations))
 		}
 		for _, script := range migrations[version:] {
 			if err := t.script(script); err != nil {

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"sync"
 	"syscall"
@@ -95,7 +96,8 @@ func startTestServer() (s *testServer, err error) {
 	}
 	_, port, _ := net.SplitHostPort(s.address)
 	s.process, err = asServerUser(s.dir, filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "--fsync=off",
-		"--synchronous_commit=off", "--default_transaction_isolation=serializable", "--timezone=Asia/Kathmandu", "--max_connections=200")
+		"--synchronous_commit=off", "--default_transaction_isolation=serializable", "--timezone=Asia/Kathmandu", "--bytea_output=escape",
+		"--max_connections=200")
 	if err != nil {
 		return nil, err
 	}
@@ -169,16 +171,19 @@ func newDatabase(t testing.TB) string {
 func ledgerSettings(t testing.TB) []string { return []string{"DATABASE_URL=" + newDatabase(t)} }
 
 // databaseContents has each row as a key, but for the derived state of accounts.
-func databaseContents(t testing.TB, url string) map[string]string {
+func databaseContents(t testing.TB, s storage) map[string]string {
 	t.Helper()
-	all, rows := "select 'accounts ' || user_id from meterd.accounts", map[string]string{}
-	for _, table := range querySQL(t, url, "select tablename from pg_tables where schemaname = 'meterd' and tablename <> 'accounts'") {
-		all += fmt.Sprintf(" union all select '%s ' || stored::text from meterd.%[1]s as stored", table)
+	all, rows, contents := "select user_id from meterd.accounts", []string{}, map[string]string{}
+	for _, table := range regexp.MustCompile(`create table (\S+)`).FindAllStringSubmatch(firstSchema, -1) {
+		if table[1] != "meterd.accounts" {
+			all += fmt.Sprintf(" union all select '%s ' || stored::text from %[1]s as stored", table[1])
+		}
 	}
-	for _, row := range querySQL(t, url, "set bytea_output = escape; "+all) {
-		rows[row] = ""
+	must(t, s.(databaseStorage).db.readers.QueryRow(context.Background(), "select array("+all+")").Scan(&rows))
+	for _, row := range rows {
+		contents[row] = ""
 	}
-	return rows
+	return contents
 }
 
 func openTestLedger(t testing.TB, url string, clock func() time.Time, cacheBytes int64) *postgresLedger {
@@ -206,7 +211,11 @@ func startLedger(cacheBytes int64) ledgerStarter {
 				return open()
 			},
 			others: func() []ledger { return []ledger{open(), open()} },
-			verify: func() {},
+			verify: func() {
+				result, err := verifyLedger(t.Context(), running[0], func() error { return nil })
+				must(t, err)
+				equal(t, "mismatches", fmt.Sprint(result.examples), "[]")
+			},
 		}
 	}
 }

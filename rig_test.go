@@ -146,7 +146,7 @@ func (r *rig) finalLog() string {
 func (r *rig) contents() map[string]string {
 	r.t.Helper()
 	if r.store == nil {
-		return databaseContents(r.t, r.settings["DATABASE_URL"])
+		return databaseContents(r.t, r.storage)
 	}
 	stored := map[string]string{}
 	must(r.t, r.store.scan(key{0}, key{0xff}, func(k key, value []byte) error {
@@ -169,10 +169,11 @@ func (r *rig) unchanged(attempt func()) {
 // verified fails the test unless counters and events agree. It returns the number of events.
 func (r *rig) verified() int64 {
 	r.t.Helper()
-	if r.store == nil {
-		return 0
+	step := func() error { return nil }
+	result, err := verifyLedger(context.Background(), r.storage, step)
+	if r.store != nil && err == nil && result.mismatches == 0 {
+		result, err = r.store.verify(step) // This also checks what the store derives from its records.
 	}
-	result, err := r.store.verify(func() error { return nil })
 	must(r.t, err)
 	if result.mismatches > 0 {
 		r.t.Fatalf("counters and events disagree: %q", result.examples)
