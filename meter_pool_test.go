@@ -99,3 +99,17 @@ func TestMembersAreCountedAndPaged(t *testing.T) {
 		r.admin().get("/quotas?parent=").invalid("parent")
 	})
 }
+
+func TestPoolIsBounded(t *testing.T) {
+	r := newPoolRig(t)
+	r.setQuota("org", `"daily_limit":"unlimited"`)
+	wantStatuses(t, concurrently(maxOpenHolds+1, func(int) reply { return r.hold("7", 1) }), map[int]int{201: maxOpenHolds, 429: 1})
+	r.hold("8", 1).want(201)
+	must(t, r.meter.updateUser(t.Context(), "org", func(d *draft) error {
+		d.countMembers(maxMembers - 3)
+		return nil
+	}))
+	r.setQuota("9", `"parent":"org"`)
+	r.unchanged(func() { r.tryQuota("10", `"parent":"org"`).want(409, `"code":"table_full"`) })
+	r.setQuota("9", `"parent":"org","daily_limit":5`)
+}

@@ -35,7 +35,7 @@ func runPage(t *testing.T, page string, settings ...string) (script, output stri
 }
 
 func TestReadmeCommands(t *testing.T) {
-	const breakdown = `"breakdown":[{"endpoint":"GET /orders","count":2,"quantity":2}]`
+	const breakdown = `"breakdown":[{"endpoint":"GET /orders","count":2,"quantity":2,"quantities":{}}]`
 	for setting, want := range map[string]map[string]int{
 		"TRUSTED_CALLERS=":          {`"allowed":true`: 2, `"status":429`: 1, breakdown: 1, `"status":403`: 2},
 		"TRUSTED_CALLERS=127.0.0.1": {`"allowed":true`: 2, `"status":429`: 1, breakdown: 2, `"status":403`: 0},
