@@ -172,10 +172,14 @@ func (m *model) compareAll() {
 	m.compareOverview()
 }
 
+func (m *model) exportOrder() []string {
+	return slices.SortedFunc(maps.Keys(m.users), func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) })
+}
+
 func (m *model) compareRangeExport() {
 	days := span{m.latest - 40, m.latest}
 	var want []string
-	for _, name := range modelNames {
+	for _, name := range m.exportOrder() {
 		sums := m.sums(days, func(e *modelEvent) string { return onlyIf(e.user.name == name, e.day.String()+","+e.endpoint) })
 		for _, group := range slices.Sorted(maps.Keys(sums)) {
 			want = append(want, fmt.Sprintf("%s,%s,%d,%d", name, group, sums[group]["calls"], sums[group]["units"]))
@@ -187,7 +191,7 @@ func (m *model) compareRangeExport() {
 // invoice returns a month's rows for each group.
 func (m *model) invoice(period string) map[string][]string {
 	rows := map[string][]string{}
-	for _, name := range modelNames {
+	for _, name := range m.exportOrder() {
 		u := m.users[name]
 		for _, d := range slices.Sorted(maps.Keys(u.cycleStarts)) {
 			if u.cycleStarts[d] && strings.HasPrefix(d.String(), period) {

@@ -143,8 +143,8 @@ func (m *model) changeLimits(u *modelUser) {
 
 func (m *model) editPlan(*modelUser) {
 	name, inUse := pick(m, modelPlans...), false
-	for _, u := range m.users {
-		inUse = inUse || u.plan == name || u.nextPlan == name
+	for _, user := range modelNames {
+		inUse = inUse || m.users[user].plan == name || m.users[user].nextPlan == name
 	}
 	switch {
 	case m.plans[name] == nil || m.oneIn(2):
@@ -256,4 +256,26 @@ func (m *model) addGrant(u *modelUser) {
 func (m *model) withdraw(g *modelGrant) {
 	m.admin().delete("/grants/" + g.id).want(204)
 	g.withdrawn = true
+}
+
+// erase leaves a user's totals, and the terms that they are billed on, under a new name.
+func (m *model) erase(u *modelUser) {
+	name, answer := u.name, m.admin().delete("/users/"+u.name)
+	if m.membersOf(u) > 0 {
+		answer.want(409)
+		return
+	}
+	u.name, u.parent, u.nextPlanOn, u.grants = answer.want(200).field("erased_as"), nil, 0, nil
+	m.users[u.name] = u
+	m.addUser(name)
+	m.holds = slices.DeleteFunc(m.holds, func(h *modelHold) bool { return h.user == u })
+	for _, e := range m.events {
+		e.id = onlyIf(e.user != u, e.id)
+	}
+	for _, row := range slices.Collect(maps.Keys(m.finalRows)) {
+		if rest, found := strings.CutPrefix(row, name+","); found {
+			delete(m.finalRows, row)
+			m.finalRows[u.name+","+rest] = true
+		}
+	}
 }

@@ -14,7 +14,7 @@ var modelSeeds = flag.Uint64("model-seeds", 6, "how many seeded runs TestLedgerA
 const modelDefaultDaily = 30
 
 var (
-	modelNames  = []string{"1", "a", "10", "org"} // in the order of an export
+	modelNames  = []string{"1", "a", "10", "org"}
 	modelPlans  = []string{"p", "q", "r"}
 	modelMeters = []string{"calls", "in", "out", "units"}
 )
@@ -30,7 +30,7 @@ type model struct {
 	stepsBack bool // Such a run has no windows, since what they hold after a step back is left open.
 
 	plans  map[string]*modelTerms
-	users  map[string]*modelUser
+	users  map[string]*modelUser // with the ids that erased users have left
 	events []*modelEvent
 	holds  []*modelHold
 	closed day
@@ -67,7 +67,7 @@ type modelCall struct {
 
 type modelEvent struct {
 	modelCall
-	id         string // "" if it came in a batch of records
+	id         string // "" if it came in a batch of records, or its user was erased
 	user, pool *modelUser
 	day        day
 	occurred   time.Time
@@ -109,28 +109,36 @@ func runModel(t *testing.T, start ledgerStarter, seed uint64) {
 	m.setTime(testStart)
 	m.tested = start(t, m.now)
 	m.reopen()
-	m.latest = m.today() - 70
+	m.latest = m.today()
 	for _, name := range modelNames {
-		m.users[name] = &modelUser{
-			name: name, modelQuota: modelQuota{billingDay: 1}, cycleStarts: map[day]bool{}, termsAtEnd: map[day]invoiceTerms{},
-			windows: map[limitKey]*modelWindow{}, receipts: map[string]modelCall{},
-		}
+		m.addUser(name)
 	}
-	m.pass(0)
 	m.declare("in", "out")
 	for step := range 500 {
 		m.pass(time.Second)
-		u := m.anyUser()
+		name := pick(m, modelNames...)
 		m.anyInstance()
-		m.step(u)
+		m.step(m.users[name])
 		m.anyInstance()
-		m.compareUser(u)
+		m.compareUser(m.users[name])
 		if step%40 == 0 {
 			m.compareAll()
 		}
 	}
 	m.compareAll()
 	m.tested.verify()
+}
+
+// addUser makes one of whom the ledger knows nothing.
+func (m *model) addUser(name string) {
+	u := &modelUser{
+		name: name, modelQuota: modelQuota{billingDay: 1}, cycleStarts: map[day]bool{}, termsAtEnd: map[day]invoiceTerms{},
+		windows: map[limitKey]*modelWindow{}, receipts: map[string]modelCall{},
+	}
+	for d := m.latest - 70; d <= m.latest; d++ {
+		u.cycleStarts[d] = isBillingDay(d, 1)
+	}
+	m.users[name] = u
 }
 
 // reopen builds the rules and the API anew, on what a crash leaves of the ledger.
@@ -183,6 +191,8 @@ func (m *model) step(u *modelUser) {
 		m.withdraw(pickRecent(m, 3, u.grants))
 	case n < 80 && m.today() < m.latest:
 		// The model's walk over days has already passed today, so terms stay as they are.
+	case n == 79 && m.oneIn(2):
+		m.erase(u)
 	case n < 80:
 		pick(m, m.changeLimits, m.changeLimits, m.changePlan, m.changeParent, m.changeBilling, m.changeStanding, m.editPlan)(u)
 	case n < 82:
