@@ -3,9 +3,13 @@ package main
 import (
 	"context"
 	"embed"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"path"
+	"regexp"
+	"slices"
+	"strings"
 )
 
 //go:embed ui openapi.json
@@ -18,8 +22,41 @@ var assets = func() map[string][]byte {
 	for _, name := range append(names, "openapi.json") {
 		contents[name], _ = embedded.ReadFile(name)
 	}
+	// Each request counts against RATE_LIMIT, so the page loads one script and one style sheet.
+	contents["ui/page.js"] = joinModules(contents, "app.js")
+	contents["ui/page.css"] = slices.Concat(contents["ui/base.css"], contents["ui/dialog.css"], contents["ui/report.css"])
 	return contents
 }()
+
+var (
+	importLine = regexp.MustCompile(`(?m)^import (\{[^}]*\}) from "\./(.+)";$`)
+	exportWord = regexp.MustCompile(`(?m)^export ((?:async function|function|const|class) (\w+))`)
+)
+
+// joinModules makes one script of a module and all that it imports. Each keeps a scope of its own, and runs
+// after its imports. It knows named imports and exported declarations, which is all that the page uses.
+func joinModules(files map[string][]byte, entry string) []byte {
+	script, joined := []byte("const modules = {};\n"), map[string]bool{}
+	var join func(name string)
+	join = func(name string) {
+		if joined[name] {
+			return
+		}
+		joined[name] = true
+		source := string(files[pageFolder+name])
+		for _, imported := range importLine.FindAllStringSubmatch(source, -1) {
+			join(imported[2])
+		}
+		var exported []string
+		for _, declared := range exportWord.FindAllStringSubmatch(source, -1) {
+			exported = append(exported, declared[2])
+		}
+		source = exportWord.ReplaceAllString(importLine.ReplaceAllString(source, `const $1 = modules["$2"];`), "$1")
+		script = fmt.Appendf(script, "\nmodules[%q] = (() => {\n%s\nreturn { %s };\n})();\n", name, source, strings.Join(exported, ", "))
+	}
+	join(entry)
+	return script
+}
 
 // The page loads only its own files, runs no inline script, and cannot turn text into markup.
 const pagePolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +

@@ -33,6 +33,13 @@ type tab struct {
 
 func openTab(t *testing.T, origin string) *tab {
 	t.Helper()
+	b := startBrowser(t)
+	b.watch(origin)
+	return b
+}
+
+func startBrowser(t *testing.T) *tab {
+	t.Helper()
 	options := []chromedp.ExecAllocatorOption{
 		chromedp.ExecPath(program(t, "chromium")), // given a fresh profile, which is removed afterwards
 		chromedp.Flag("no-sandbox", os.Getuid() == 0),
@@ -49,7 +56,6 @@ func openTab(t *testing.T, origin string) *tab {
 	t.Cleanup(closeTab)
 
 	b := &tab{t: t, ctx: ctx}
-	b.watch(origin)
 	// A phone's scroll bar takes no width.
 	devtools(b, emulation.SetScrollbarsHidden, emulation.SetScrollbarsHiddenParams{Hidden: true})
 	b.resize(1280, 900)
@@ -94,7 +100,7 @@ func (b *tab) checkConduct(origin string) {
 			b.t.Errorf("the console has: %s", message)
 		}
 	}
-	if !slices.Contains(b.requests, origin+"/ui/app.js") {
+	if !slices.Contains(b.requests, origin+"/ui/page.js") {
 		b.t.Errorf("the page's script is not among the requests seen: %q", b.requests)
 	}
 	for _, url := range b.requests {
@@ -194,6 +200,44 @@ func (b *tab) click(selector string) {
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
+// lowerEdge returns a spot just inside an element.
+func (b *tab) lowerEdge(selector string) (x, y float64) {
+	b.t.Helper()
+	spot := evaluate[[2]float64](b, fmt.Sprintf(`{
+		const element = document.querySelector(%q);
+		element.scrollIntoView({ block: "center" });
+		const { left, width, bottom } = element.getBoundingClientRect();
+		[left + width / 2, bottom - 2]
+	}`, selector))
+	return spot[0], spot[1]
+}
+
+// doubleClick clicks twice at one spot, whatever has come to lie there in between.
+func (b *tab) doubleClick(selector string) {
+	b.t.Helper()
+	x, y := b.lowerEdge(selector)
+	b.do(chromedp.MouseClickXY(x, y), chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
+}
+
+// clickAgain is the second half of a double click.
+func (b *tab) clickAgain(selector string) {
+	b.t.Helper()
+	x, y := b.lowerEdge(selector)
+	b.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
+}
+
+// requestsTo counts the requests so far whose URL holds a text.
+func (b *tab) requestsTo(part string) (count int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, url := range b.requests {
+		if strings.Contains(url, part) {
+			count++
+		}
+	}
+	return count
+}
+
 func (b *tab) press(keys string) {
 	b.t.Helper()
 	b.do(chromedp.KeyEvent(keys))
@@ -206,7 +250,7 @@ func (b *tab) fill(selector, value string) {
 		const control = document.querySelector(%q);
 		control.focus();
 		control.value = %q;
-		control.dispatchEvent(new Event("change"));
+		["input", "change"].every((type) => control.dispatchEvent(new Event(type, { bubbles: true })));
 	}`, selector, value))
 }
 

@@ -58,7 +58,7 @@ func TestProxyServesTheUsagePage(t *testing.T) {
 		b.do(chromedp.Navigate(caller.baseURL + "/_meterd/ui"))
 		b.wantFocus("#key")
 		b.submit("#key", api.key.Key)
-		b.see("#limits", "1 of 1")
+		b.see("#now", "0 left of 1")
 		b.see(`table[aria-label="Endpoints"] tbody`, "GET /orders 1")
 		api.wantUsed(t, gatedUser, 1)
 	})

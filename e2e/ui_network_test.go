@@ -1,83 +1,30 @@
 package e2e
 
 import (
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
-	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-	"time"
+
+	"github.com/chromedp/chromedp"
 )
+
+func (s *site) relay() http.Handler {
+	return httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.address})
+}
 
 // behindProxy serves the site under a path prefix, with a handler of the test's own for one path.
 func (s *site) behindProxy(path string, handler http.HandlerFunc) (origin string) {
 	s.t.Helper()
 	routes := http.NewServeMux()
-	routes.Handle("/", httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.address}))
+	routes.Handle("/", s.relay())
 	routes.Handle(path, handler)
 	proxy := httptest.NewServer(http.StripPrefix("/metering", routes))
 	s.t.Cleanup(proxy.Close)
 	return proxy.URL + "/metering"
-}
-
-func TestUIDownloadsCSV(t *testing.T) {
-	s := startSite(t)
-	s.seedSmall()
-	b := visitAsAdmin(t, s.url(""))
-	dir := b.allowDownloads()
-	wantFile := func(name, query string) {
-		t.Helper()
-		want := s.admin(t, "GET", "/usage/export?"+query, "").want(t, 200).body
-		if !strings.Contains(want, "org_9f2") {
-			t.Fatalf("the export has no rows: %s", want)
-		}
-		eventually(t, name+" holds the export", func() bool {
-			saved, err := os.ReadFile(filepath.Join(dir, name))
-			return err == nil && string(saved) == want
-		})
-	}
-	from, to, month := s.daysAgo(29).Format(time.DateOnly), s.now.Format(time.DateOnly), s.now.Format("2006-01")
-
-	b.click("#download-range button")
-	wantFile("usage-"+from+"-"+to+".csv", "from="+from+"&to="+to)
-	b.fill("#group", "user")
-	b.click("#download-range button")
-	wantFile("usage-by-user-"+from+"-"+to+".csv", "group=user&from="+from+"&to="+to)
-	b.fill("#month", month)
-	b.click("#download-invoice button")
-	wantFile("invoice-"+month+".csv", "period="+month)
-}
-
-func TestUIDoesNotSaveACutOffDownload(t *testing.T) {
-	s := startSite(t)
-	b := visitAsAdmin(t, s.behindProxy("/usage/export", func(w http.ResponseWriter, r *http.Request) {
-		_, _ = io.WriteString(w, "user_id,from,to,count,quantity\n")
-		if !r.URL.Query().Has("period") {
-			_ = http.NewResponseController(w).Flush()
-			panic(http.ErrAbortHandler)
-		}
-	}))
-	b.expectFailedCalls()
-	dir := b.allowDownloads()
-	b.click("#download-range button")
-	b.see("#download-error", "cut off, so nothing was saved")
-
-	// By the time that a later download is on disk, the first would be too.
-	b.click("#download-invoice button")
-	saved := func(pattern string) []string {
-		names, err := filepath.Glob(filepath.Join(dir, pattern))
-		must(t, err)
-		return names
-	}
-	eventually(t, "the whole download is saved", func() bool { return len(saved("invoice-*.csv")) == 1 })
-	if parts := saved("usage-*"); len(parts) > 0 {
-		t.Errorf("a cut-off download was saved as %q", parts)
-	}
 }
 
 func TestUIAbandonsAStaleCall(t *testing.T) {
@@ -104,7 +51,7 @@ func TestUIExplainsKeysThatDoNotWork(t *testing.T) {
 	b.expectFailedCalls()
 	for _, wrong := range []string{"not-the-admin-key", machineKey, "mtr_unknown", "鍵"} {
 		b.submit("#key", wrong)
-		b.see("#key-error", "not accepted")
+		b.see("#key-error", "not accepted. It may be mistyped, revoked or expired. Check it, or ask")
 		b.wantCount("#report", 0)
 	}
 
@@ -130,18 +77,11 @@ func TestUIRecoversFromFailures(t *testing.T) {
 	b.wantCount(".totals", 0)
 	b.lookUp("org_9f2")
 
-	b.click(`#presets [value=""]`)
-	b.fill("#from", s.daysAgo(400).Format(time.DateOnly))
-	b.click("#custom-range button")
-	b.see("#failure", "at most 366 days")
-	b.click(`[value="30d"]`)
-	b.see(".totals", "Units 6,000")
-
 	b.openEditor()
 	s.stop(syscall.SIGKILL)
 	b.submit("#daily_limit", "10")
-	b.see("#quota-error", "cannot be reached")
-	b.click("#quota-cancel")
+	b.see("#dialog-error", "cannot be reached")
+	b.click("#cancel")
 	b.click("#refresh")
 	b.see("#failure", "cannot be reached")
 	s.start(t)
@@ -153,4 +93,56 @@ func TestUIRecoversFromFailures(t *testing.T) {
 	s.stop(syscall.SIGKILL)
 	b.submit("#key", adminKey)
 	b.see("#key-error", "cannot be reached")
+}
+
+func TestUIOpensFromAFewRequests(t *testing.T) {
+	s := startSite(t, "RATE_LIMIT=30")
+	s.record(seedEvent{"7", "GET /orders", 5, s.now})
+	b := openTab(t, s.url(""))
+	b.signInAt(s.url("/ui?utm_source=mail&utm_source=%zz"), adminKey)
+	b.see("#title", "All users")
+	b.lookUp("7")
+	b.do(chromedp.Reload())
+	b.see(".totals", "Units 5")
+}
+
+func TestUIExplainsWhatAProxyAnswers(t *testing.T) {
+	api := startGatedAPI(t)
+	config := api.proxyConfig()
+	// nginx lets one list of events through a minute, and forbids the breakdown of one day.
+	config.edit = strings.NewReplacer(
+		"upstream meterd {", `map $uri $listing { ~/events$ 1; }
+			limit_req_zone $listing zone=listing:1m rate=1r/m;
+			upstream meterd {`,
+		"location ^~ /_meterd/ {", `location ^~ /_meterd/ {
+			limit_req zone=listing;
+			limit_req_status 429;
+			if ($arg_from = 2020-01-01) { return 403; }`).Replace
+	origin := api.startProxyWith(t, nginxProxy, config).client(t).baseURL + "/_meterd"
+	api.meterd.machine(t, "POST", "/usage", `{"user_id":7,"endpoint":"GET /orders"}`).want(t, 201)
+	b := visit(t, origin)
+	b.expectFailedCalls()
+
+	// The shipped configuration passes no admin call, and that is not the key's fault.
+	b.submit("#key", adminKey)
+	b.see("#key-error", "A proxy in front of meterd refused this call (403)")
+	b.submit("#key", "mtr_revoked")
+	b.see("#key-error", "mistyped, revoked or expired. Check it")
+	b.submit("#key", api.key.Key)
+	b.see("#title", "User 7")
+
+	b.click(".chart a:last-of-type")
+	b.see(rowsOf("Events"), "GET /orders")
+	b.click("#refresh")
+	b.see("#failure", "Too many requests (429)")
+
+	evaluate[string](b, `location.hash = "from=2020-01-01&to=2020-01-02"`)
+	b.see("#failure", "A proxy in front of meterd refused this call (403)")
+
+	api.meterd.stop(syscall.SIGTERM)
+	evaluate[string](b, `location.hash = ""`)
+	b.see("#failure", "The proxy got no answer from meterd (502)")
+	api.meterd.start(t)
+	b.click("#refresh")
+	b.see(".totals", "Units 1")
 }

@@ -15,7 +15,7 @@ func TestUIScreenshots(t *testing.T) {
 	if *screenshotDir == "" {
 		t.Skip("give -screenshots DIR to take them")
 	}
-	s := startSite(t)
+	s := startSite(t, "TIMEZONE=UTC")
 	b := visit(t, s.url(""))
 	save := func(name string) {
 		t.Helper()
@@ -42,13 +42,31 @@ func TestUIScreenshots(t *testing.T) {
 	saveEachLook("empty")
 
 	s.seedMonth()
+	s.seedTerms()
 	b.click("#refresh")
 	b.see("#view", "Top users")
 	saveEachLook("overview")
+	b.openSection("billing", "Invoice run")
+	saveEachLook("billing")
+	b.openSection("plans", "Plans and meters")
+	saveEachLook("plans")
+	b.lookUp("org_4c1")
+	saveEachLook("pool")
 	b.lookUp("org_9f2")
-	saveEachLook("usage-page")
+	saveEachLook("user")
+	b.click(".chart a:last-of-type")
+	b.see("#view", "The last recorded first")
+	saveEachLook("day")
+	b.click("#back a")
+	b.see("#title", "org_9f2")
 	b.openEditor()
 	b.submit("#monthly_limit", "1,5")
 	b.see("#monthly_limit-error", "whole number")
 	saveEachLook("editor")
+	b.click("#cancel")
+	b.click("#title") // This takes the pointer off the chart.
+
+	// The README shows the top of the page, as far as the chart.
+	evaluate[bool](b, `document.querySelectorAll("#view > :nth-child(n+4), #downloads, #account").forEach((e) => e.remove()); !document.activeElement.blur()`)
+	save("usage-page")
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
@@ -20,15 +19,15 @@ func TestUIShowsTheAdminEveryone(t *testing.T) {
 	s := startSite(t)
 	s.seedSmall()
 	b := visitAsAdmin(t, s.url(""))
-	b.see(".totals", "Units 15,020 Events 5 Active users 2 Near a limit now 1")
+	b.see(".totals", "Units 15,020 Events 5 Active users 2")
 	b.see("tbody tr", "7 – 2 9,020 60% org_9f2 starter 3 6,000 39%")
-	b.see(".watchlist", "org_9f2 90% Today 4,500 of 5,000")
+	b.see(".attention", "org_9f2 Near a limit 500 units left under the limit of 5,000 units a day. 90%")
 
 	b.click(`[value="7d"]`)
 	b.see("tbody tr", "org_9f2 starter 3 6,000 99% 7 – 1 20 <1%")
 
-	b.click(".watchlist a")
-	b.see("#limits", "Today 90% 4,500 of 5,000 Resets in 1")
+	b.click(".attention a")
+	b.see("#now", "Units today 90% 500 left of 5,000 4,500 used Resets "+s.daysAgo(-1).Format("Jan 2")+", 00:00 ")
 	b.see(`table[aria-label="Endpoints"] tbody`, "GET /orders 2 5,500 91% POST /images 1 500 8%")
 	b.wantCount(`[role="meter"][aria-valuenow="4500"][aria-valuemax="5000"]`, 1)
 	b.wantCount(".chart .bar", 7)
@@ -38,18 +37,11 @@ func TestUIShowsTheAdminEveryone(t *testing.T) {
 
 	b.do(chromedp.Reload())
 	b.see(".totals", "Units 6,000 Events 3 Daily average 857 Days with usage 2")
-	b.click("#back")
+	b.click("#back a")
 	b.see(".totals", "Units 6,020")
 
-	b.click(`#presets [value=""]`)
-	b.fill("#from", s.daysAgo(20).Format(time.DateOnly))
-	b.fill("#to", s.daysAgo(3).Format(time.DateOnly))
-	b.click("#custom-range button")
+	b.applyRange(s.daysAgo(20), s.daysAgo(3))
 	b.see(".totals", "Units 10,500 Events 2")
-
-	b.lookUp("never+seen@example.com")
-	b.see("#view", "No usage in this range")
-	b.see("#limits", "0 of 1,000")
 }
 
 func TestUIShowsAKeyHolderOnlyTheirOwn(t *testing.T) {
@@ -62,7 +54,7 @@ func TestUIShowsAKeyHolderOnlyTheirOwn(t *testing.T) {
 	b.submit("#key", " "+key.Key+" ")
 	b.see("#title", "org_9f2")
 	b.see(".totals", "Units 6,000")
-	b.wantCount("#lookup, #edit-quota, #downloads, #back", 0)
+	b.wantCount("#lookup, #sections, #edit-quota, #issue-key, #downloads, #back", 0)
 	if kept := evaluate[string](b, `JSON.stringify([localStorage, document.cookie, location.href])`); strings.Contains(kept, key.Key) {
 		t.Errorf("the key outlives the tab: %s", kept)
 	}
@@ -92,6 +84,7 @@ func TestUITellsHowToRecordTheFirstEvent(t *testing.T) {
 func TestUITakesItsDayFromTheServer(t *testing.T) {
 	s := startSite(t)
 	s.seedSmall()
+	s.setQuota(`{"user_id":"org_9f2","daily_limit":4500}`)
 	b := openTab(t, s.url(""))
 	devtools(b, emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: "Pacific/Pago_Pago"})
 	b.do(chromedp.Navigate(s.url("/ui#user=org_9f2&range=today")))
@@ -107,7 +100,7 @@ func TestUITakesItsDayFromTheServer(t *testing.T) {
 	b.submit("#key", adminKey)
 	b.see("#period", s.now.Format(shownDay))
 	b.see(".totals", "Units 4,500")
-	b.see("#limits", "Resets in 1") // 10, 11 or 12 hours
+	b.see("#verdict", ", at "+s.daysAgo(-1).Format("Jan 2")+", 00:00 ")
 }
 
 func TestUIShowsMarkupAsText(t *testing.T) {
@@ -116,9 +109,9 @@ func TestUIShowsMarkupAsText(t *testing.T) {
 	s.setQuota(fmt.Sprintf(`{"user_id":"org_9f2","endpoint_limits":{%q:10}}`, markup))
 	s.record(seedEvent{"org_9f2", markup, 9, s.now})
 	b := visitAsAdmin(t, s.url(""))
-	b.see(".watchlist", markup)
+	b.see(".attention", markup)
 	b.lookUp("org_9f2")
-	b.see("#limits", markup)
+	b.see("#now", markup)
 	b.see("tbody", markup)
 	if made := evaluate[int](b, `document.querySelectorAll("main img, main script").length`); made != 0 {
 		t.Errorf("an endpoint's name made %d elements", made)
@@ -126,9 +119,8 @@ func TestUIShowsMarkupAsText(t *testing.T) {
 
 	// The name also survives a trip through the editor.
 	b.openEditor()
-	b.fill("#endpoint_limits", evaluate[string](b, `document.querySelector("#endpoint_limits").value`)+"0")
-	b.click("#quota-save")
-	b.see("#limits", markup+" today 9% 9 of 100")
+	b.submit(`[name="limit"]`, "100")
+	b.see("#now", "Units today on "+markup+" 9% 91 left of 100")
 }
 
 func TestUIWorksByKeyboardAlone(t *testing.T) {
@@ -156,7 +148,7 @@ func TestUIWorksByKeyboardAlone(t *testing.T) {
 	b.wantFocus("#plan")
 	b.tabTo("#daily_limit")
 	b.press("9k" + kb.Enter)
-	b.see("#limits", "4,500 of 9,000")
+	b.see("#now", "4,500 left of 9,000")
 	b.wantFocus("#edit-quota")
 
 	b.tabTo("summary")
@@ -190,15 +182,26 @@ func TestUIFitsAPhone(t *testing.T) {
 	}
 	wantFit("the sign-in form")
 	b.submit("#key", adminKey)
-	b.see(".watchlist", longID)
+	b.see(".attention", longID)
 	b.click(`#presets [value=""]`)
 	wantFit("the overview")
 	b.lookUp(longID)
 	b.click("summary")
 	wantFit("a user's view")
 	b.openEditor()
-	b.click("#quota-reset")
+	b.openDialog("#remove", "Remove the quota")
 	wantFit("the editor")
+	b.click("#decline")
+	b.click("#cancel")
+	b.click("details tr:last-child a")
+	b.see(rowsOf("Events"), longEndpoint)
+	wantFit("a day")
+	b.openSection("plans", "Plans and meters")
+	wantFit("the plans")
+	b.openSection("billing", "Invoice run")
+	b.fill("#month", s.now.Format("2006-01"))
+	b.see(rowsOf("Not final: still running"), longID)
+	wantFit("an invoice run")
 }
 
 // faintText lists the visible text whose contrast is under WCAG's 4.5 to 1.
@@ -221,7 +224,8 @@ const faintText = `{
 func TestUIIsLegibleInLightAndDark(t *testing.T) {
 	s := startSite(t)
 	s.seedSmall()
-	s.setQuota(`{"user_id":"org_9f2","suspended":true,"endpoint_limits":{"POST /images":500}}`)
+	s.setQuota(`{"user_id":"org_9f2","endpoint_limits":{"POST /images":500}}`)
+	s.seedEveryState()
 	b := visitAsAdmin(t, s.url(""))
 	grounds := map[string]bool{}
 	checkBothSchemes := func() {
@@ -235,9 +239,12 @@ func TestUIIsLegibleInLightAndDark(t *testing.T) {
 		}
 	}
 	checkBothSchemes()
-	b.lookUp("org_9f2")
+	for _, user := range []string{"7", "over", "paused", "near", "org_9f2"} {
+		b.lookUp(user)
+		checkBothSchemes()
+	}
 	b.openEditor()
-	b.click("#quota-reset")
+	b.openDialog("#remove", "Remove the quota")
 	checkBothSchemes()
 	if len(grounds) != 2 {
 		t.Errorf("the page's backgrounds are %v, want one for each scheme", grounds)
@@ -268,13 +275,14 @@ func TestUIWith100000Users(t *testing.T) {
 	s.record(events...)
 
 	b := visitAsAdmin(t, s.url(""))
-	b.see(".totals", "Units 1,000,999 Events 100,000 Active users 100,000 Near a limit now 1,001")
+	b.see(".totals", "Units 1,000,999 Events 100,000 Active users 100,000")
+	b.see(".chips", "All 1,001 Refused 1 Near a limit 1,000")
 	b.see("tbody tr:first-child", "org_99999 – 1 2,000")
-	b.see(".watchlist li:first-child", "org_99999 200%")
+	b.see(".attention li:first-child", "org_99999 Refused")
 	b.see("#view", "The top 100 of 100,000 users")
 	b.wantCount("tbody tr", 10)
 	b.click("table + .more")
 	b.wantCount("tbody tr", 100)
 	b.lookUp("org_54321")
-	b.see("#limits", "1 of 1,000")
+	b.see("#now", "999 left of 1,000")
 }

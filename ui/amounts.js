@@ -1,8 +1,8 @@
 // Amounts as people type them. An empty text is null, which clears a setting.
 // Whether an amount is in range is for the server to say.
 
-import { Problem } from "./api.js";
 import { formatNumber } from "./format.js";
+import { Problem } from "./problem.js";
 
 const zeros = { k: 3, thousand: 3, m: 6, million: 6, b: 9, billion: 9 };
 
@@ -28,20 +28,3 @@ export function parseLimit(text) {
 }
 
 export const limitText = (limit) => (typeof limit === "number" ? formatNumber(limit) : "unlimited");
-
-export function parseEndpointLimits(text) {
-  if (tidy(text) === "") return null;
-  if (tidy(text) === "none") return {};
-  const limits = new Map();
-  for (const line of text.split("\n").filter((candidate) => candidate.trim())) {
-    // An endpoint may itself hold "=", so the last one divides the line.
-    const [, endpoint, amount] = line.trim().match(/^(.*\S)\s*=([^=]+)$/s) ?? [];
-    if (!endpoint) throw new Problem(`Write “${line.trim()}” as an endpoint, then =, then its limit.`);
-    if (limits.has(endpoint)) throw new Problem(`“${endpoint}” is listed twice.`);
-    limits.set(endpoint, parseLimit(amount));
-  }
-  return Object.fromEntries(limits);
-}
-
-export const endpointLimitsText = (limits) =>
-  Object.entries(limits).map(([endpoint, limit]) => `${endpoint} = ${limitText(limit)}`).join("\n") || "none";

@@ -1,29 +1,18 @@
 // Calls to the server, and the key that signs them.
 
+import { setClock } from "./clock.js";
+import { sayIfSlow } from "./notices.js";
+import { Problem, isAbandoned, problemOf } from "./problem.js";
+
 const userKeyPrefix = "mtr_";
 const storedKeyName = "meterd.key";
 const replyTimeoutMs = 60_000;
-const keyRefusals = [401, 403];
-
-// A Problem is a failure in words that are fit to show.
-export class Problem extends Error {
-  constructor(message, { status = 0, field = "" } = {}) {
-    super(message);
-    this.status = status;
-    this.field = field;
-  }
-
-  get refusesKey() {
-    return keyRefusals.includes(this.status);
-  }
-}
 
 let session = null;
-let clockSkewMs = 0;
+let reads = new AbortController();
 
 export const isSignedIn = () => session !== null;
 export const isAdmin = () => session?.admin === true;
-export const serverNow = () => Date.now() + clockSkewMs;
 
 // A browser may forbid storage; the key then lasts until the page is reloaded.
 function withTabStorage(use) {
@@ -40,17 +29,25 @@ function newSession(key, admin) {
   return { admin, headers: { [admin ? "X-Admin-Key" : "X-API-Key"]: bytes }, ended: new AbortController() };
 }
 
-export async function signIn(key, admin = !key.startsWith(userKeyPrefix)) {
+async function signInAs(key, admin) {
   const candidate = newSession(key, admin);
-  try {
-    await request(admin ? "plans" : "me", { as: candidate });
-  } catch (problem) {
-    // An operator is free to choose an admin key that looks like a user's.
-    if (problem.refusesKey && !admin) return signIn(key, true);
-    throw problem;
-  }
+  await request(admin ? "plans" : "me", { as: candidate });
   session = candidate;
   withTabStorage((storage) => storage.setItem(storedKeyName, JSON.stringify({ key, admin })));
+}
+
+// signIn tries the likelier role first. An admin key may look like a user's, and a key that was moved in may look like anything.
+export async function signIn(key) {
+  const admin = !key.startsWith(userKeyPrefix);
+  const isRefusal = ({ status }) => status === 401 || status === 403;
+  try {
+    await signInAs(key, admin);
+  } catch (first) {
+    if (!isRefusal(first)) throw first;
+    await signInAs(key, !admin).catch((second) => {
+      throw isRefusal(second) ? first : second;
+    });
+  }
 }
 
 // resumeSession takes up the key of this tab after a reload. The first call checks it.
@@ -66,29 +63,25 @@ export function signOut() {
   withTabStorage((storage) => storage.removeItem(storedKeyName));
 }
 
-async function problemOf(response) {
-  const { status } = response;
-  const { detail, field } = (await response.json().catch(() => null)) ?? {};
-  if (keyRefusals.includes(status)) return new Problem("That key is no longer accepted. Sign in with a current one.", { status });
-  if (detail) return new Problem(detail, { status, field });
-  if (status === 429) {
-    return new Problem(`Too many requests. Try again in ${response.headers.get("Retry-After") ?? "a few"} seconds.`, { status });
-  }
-  return new Problem(`The server answered with status ${status}. Try again in a moment.`, { status });
+// abandonReads hangs up on what was asked for a view that is no longer wanted. Writes and downloads go on.
+export function abandonReads() {
+  reads.abort();
+  reads = new AbortController();
 }
 
 // send throws a Problem, or an AbortError if the reply is no longer wanted.
 async function send(path, { as = session, method = "GET", query = {}, body, signals, read, unreadable }) {
   const url = new URL(path, document.baseURI);
-  url.search = new URLSearchParams(query);
+  url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
   const signal = AbortSignal.any([as.ended.signal, ...signals]);
-  const failWith = (message) => (error) => {
-    throw error.name === "AbortError" && signal.reason?.name === "AbortError" ? error : new Problem(message);
+  const failWith = (message) => () => {
+    if (!signal.aborted) throw new Problem(message);
+    throw isAbandoned(signal.reason) ? signal.reason : new Problem("The server did not answer within a minute. Try again.");
   };
   // A redirect would carry the key to wherever it points.
   const response = await fetch(url, { method, headers: as.headers, body, signal, cache: "no-store", redirect: "error" })
     .catch(failWith("The server cannot be reached. Check that meterd is running, and try again."));
-  clockSkewMs = Date.parse(response.headers.get("Date")) - Date.now() || 0;
+  setClock(response.headers.get("Date"));
   if (!response.ok) throw await problemOf(response);
   return read(response).catch(failWith(unreadable));
 }
@@ -98,31 +91,43 @@ function keepDigits(_name, value, context) {
   return typeof value === "number" && value > Number.MAX_SAFE_INTEGER && context ? BigInt(context.source) : value;
 }
 
-export function request(path, { signal, body, ...options } = {}) {
-  return send(path, {
+export function request(path, { body, signals = [reads.signal], ...options } = {}) {
+  return sayIfSlow(send(path, {
     ...options,
     body: body && JSON.stringify(body),
-    signals: [AbortSignal.timeout(replyTimeoutMs), signal].filter(Boolean),
+    signals: [AbortSignal.timeout(replyTimeoutMs), ...signals],
     read: async (response) => (response.status === 204 ? null : JSON.parse(await response.text(), keepDigits)),
     unreadable: "The server’s reply could not be read. Try again.",
-  });
+  }));
 }
 
-// fetchFile resolves only when the last byte is in, so a part is never taken for the whole.
-export function fetchFile(path, query) {
-  return send(path, {
+// write marks a failure after which the change may have been stored all the same.
+export async function write(method, path, body) {
+  try {
+    return await request(path, { method, body, signals: [] });
+  } catch (problem) {
+    problem.mayBeStored = problem.status === 0 || problem.status >= 500;
+    throw problem;
+  }
+}
+
+// fetchExport resolves only when the last byte is in, so a part is never taken for the whole.
+export function fetchExport(query, { toSave }) {
+  return sayIfSlow(send("usage/export", {
     query,
-    signals: [],
-    read: (response) => response.blob(),
+    signals: toSave ? [] : [reads.signal],
+    read: async (response) => ({ content: await response.blob(), closedThrough: response.headers.get("X-Closed-Through") }),
     unreadable: "The download was cut off, so nothing was saved. Try again.",
-  });
+  }));
 }
 
-// A browser resolves . and .. however they are escaped, so the server would never see them to refuse them.
-function pathSegment(user) {
-  if (user === "." || user === "..") throw new Problem("A user id cannot be one dot or two.");
-  return encodeURIComponent(user);
+// segment escapes a name for a path. A browser resolves . and .. however they are escaped, so the server would never see them.
+export function segment(name) {
+  if (name === "." || name === "..") throw new Problem("An id or name cannot be one dot or two.");
+  return encodeURIComponent(name);
 }
 
-export const quotaPath = (user) => `quotas/${pathSegment(user)}`;
-export const breakdownPath = (user) => `usage/${pathSegment(user)}/breakdown`;
+export const readStatus = (user) => request(isAdmin() ? `quotas/${segment(user)}` : "me");
+
+// Any user's status tells the server's day and zone, without the overview's pass over all users.
+export const readCalendar = () => readStatus(1);

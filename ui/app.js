@@ -1,145 +1,128 @@
 // Signing in and out, and loading the view that the URL names.
 
-import { isAdmin, isSignedIn, quotaPath, request, resumeSession, signIn, signOut } from "./api.js";
-import { byId, onSubmit } from "./dom.js";
-import { offerDownloads, setUpDownloads } from "./download.js";
+import { abandonReads, isAdmin, isSignedIn, resumeSession, signIn, signOut } from "./api.js";
+import { loadBilling } from "./billing.js";
+import { advanceCountdowns, serverNow } from "./clock.js";
+import { loadDay } from "./day.js";
+import { closeDialogs } from "./dialog.js";
+import { byId, ignoreSecondClicks, onSubmit, put } from "./dom.js";
+import { setUpDownloads } from "./download.js";
+import { showFrame, showView } from "./frame.js";
+import { onNotice } from "./notices.js";
 import { loadOverview } from "./overview.js";
-import { closeQuotaEditor, openQuotaEditor, setUpQuotaEditor } from "./quota.js";
-import { currentRoute, fillCustomRange, follow, markRange, setUpRangePicker, userLink } from "./route.js";
+import { loadPlans } from "./plans.js";
+import { isAbandoned } from "./problem.js";
+import { markRange, setUpRangePicker } from "./range.js";
+import { currentRoute, follow, userLink } from "./route.js";
 import { loadUser } from "./user.js";
 
-// Each load cancels the one before, so a slow reply never replaces a newer one.
-let loading = new AbortController();
-let shownStatus = null;
+// The page's calls count against RATE_LIMIT, so it reloads by itself at most this often.
+const reloadGapMs = 20_000;
+const keyAdvice = "It may be mistyped, revoked or expired. Check it, or ask whoever runs this API for a new one.";
 
-function showFrame() {
-  byId("sign-in").hidden = isSignedIn();
-  byId("report").hidden = byId("sign-out").hidden = !isSignedIn();
-  byId("lookup").hidden = !isAdmin();
-}
+// Only the latest load may show its view, so a slow reply never replaces a newer one.
+let latestLoad = 0;
+// The view is out of date once the server's day or a wait has ended.
+let staleAt = Infinity;
+let nextReloadAt = 0;
 
-// showView with an empty view clears every figure from the page.
-function showView({ title = "Usage", status = null, today, span, period = "", badges = [], limits = [], content = [] }) {
-  const isAnotherPage = title !== byId("title").textContent;
-  shownStatus = status;
-  document.title = `${title} · meterd`;
-  byId("title").textContent = title;
-  byId("period").textContent = period;
-  byId("failure").textContent = "";
-  byId("badges").replaceChildren(...badges);
-  byId("limits").replaceChildren(...limits);
-  byId("view").replaceChildren(...content);
-  byId("back").href = userLink();
-  byId("back").hidden = !(isAdmin() && currentRoute().user);
-  byId("edit-quota").hidden = !(isAdmin() && status);
-  byId("downloads").hidden = !today;
-  if (today) offerDownloads(span, today);
-  if (span) fillCustomRange(span);
-  // A followed link is gone, and the focus with it. Someone who is typing keeps theirs.
-  const isTyping = document.activeElement.matches("#lookup-id, #from, #to") && document.activeElement.value !== "";
-  if (isAnotherPage && span && !isTyping) byId("title").focus();
+function loaderOf({ section, user, day }) {
+  if (!isAdmin() || user) return day ? loadDay : loadUser;
+  if (section === "billing") return loadBilling;
+  return section === "plans" ? loadPlans : loadOverview;
 }
 
 function leave(message = "") {
-  loading.abort();
   signOut();
-  closeQuotaEditor();
+  closeDialogs();
   showView({});
   showFrame();
   byId("lookup").reset();
-  byId("key-error").textContent = message;
+  put(byId("key-error"), message);
   byId("key").focus();
 }
 
-function showFailure(problem) {
-  if (problem.name === "AbortError") return;
-  if (problem.refusesKey) leave(problem.message);
-  else byId("failure").textContent = explain(problem);
-}
-
-// explain puts the page's words in place of the API's field names.
-function explain({ field, message }) {
-  const subject = { user_id: "A user id", from: "The first day", to: "The last day" }[field];
-  return subject ? `${subject}${message.slice(field.length).replace("after from", "after the first")}.` : message;
+function showProblem(problem) {
+  if (isAbandoned(problem)) return;
+  if (problem.refusesKey) return leave(`That key is no longer accepted. ${keyAdvice}`);
+  put(byId("failure"), problem.field === "user_id" ? problem.calling("A user id") : problem.message).scrollIntoView({ block: "nearest" });
 }
 
 async function load() {
   if (!isSignedIn()) return;
-  loading.abort();
-  const { signal } = (loading = new AbortController());
+  const thisLoad = ++latestLoad;
   const route = currentRoute();
-  markRange(route.range);
-  if (!route.range) fillCustomRange(route);
-  byId("saved").textContent = "";
+  staleAt = Infinity;
+  put(byId("saved"));
   byId("report").setAttribute("aria-busy", "true");
-  try {
-    const view = await (isAdmin() && !route.user ? loadOverview : loadUser)(route, signal);
-    if (!signal.aborted) showView(view);
-  } catch (problem) {
-    if (signal.aborted) return;
-    // Figures of another user or range must not stand under this one's controls.
-    showView({});
-    showFailure(problem);
-  } finally {
-    if (signal === loading.signal) byId("report").removeAttribute("aria-busy");
-  }
+  const view = await loaderOf(route)(route).catch((problem) => ({ problem }));
+  if (thisLoad !== latestLoad) return;
+  byId("report").removeAttribute("aria-busy");
+  // After a failure the view is empty: figures of another user or range must not stand under this one's controls.
+  showView(view);
+  if (view.problem) showProblem(view.problem);
+  staleAt = Math.min(Date.parse(view.calendar?.resets_at) || Infinity, serverNow() + 1000 * (view.wait ?? Infinity));
 }
 
-async function enter() {
-  byId("key-error").textContent = "";
-  try {
-    await signIn(byId("key").value.trim());
-  } catch (problem) {
-    byId("key-error").textContent = problem.refusesKey
-      ? "That key was not accepted. Use the admin key, or an API key that starts with mtr_."
-      : problem.message;
-    byId("key").select();
-    return;
-  }
-  byId("sign-in").reset();
+function navigate() {
+  abandonReads();
+  closeDialogs();
+  markRange(currentRoute());
   showFrame();
   load();
 }
 
-async function editQuota() {
-  const { signal } = loading;
-  const user = shownStatus.user_id;
-  const onSettled = async (problem, what) => {
-    if (problem) return showFailure(problem);
-    await load();
-    byId("saved").textContent = shownStatus?.user_id === user ? `Quota ${what}` : `Quota of ${user} ${what}`;
-  };
+async function enter() {
+  put(byId("key-error"));
   try {
-    // The page may have been open for hours, so the editor starts from a fresh read.
-    const [status, { plans }] = await Promise.all([request(quotaPath(user), { signal }), request("plans", { signal })]);
-    if (!signal.aborted && !byId("quota").open) openQuotaEditor(status, plans, onSettled);
+    await signIn(byId("key").value.trim());
   } catch (problem) {
-    showFailure(problem);
+    put(byId("key-error"), signInError(problem));
+    byId("key").select();
+    return;
   }
+  byId("sign-in").reset();
+  navigate();
 }
 
+function signInError({ refusesKey, status, message }) {
+  if (refusesKey) return `That key was not accepted. ${keyAdvice}`;
+  return status === 403 ? `${message} If this is the admin key, open the page at meterd’s own address. An API key may be mistyped, revoked or expired.` : message;
+}
+
+function tick() {
+  advanceCountdowns();
+  if (document.hidden || serverNow() < Math.max(staleAt, nextReloadAt)) return;
+  nextReloadAt = serverNow() + reloadGapMs;
+  load();
+}
+
+ignoreSecondClicks();
 setUpRangePicker();
-setUpQuotaEditor();
 setUpDownloads();
 onSubmit(byId("sign-in"), enter);
 onSubmit(byId("lookup"), () => {
   follow(userLink(byId("lookup-id").value.trim()));
   byId("lookup").reset();
 });
-byId("sign-out").addEventListener("click", () => leave());
-byId("refresh").addEventListener("click", load);
-byId("edit-quota").addEventListener("click", editQuota);
-addEventListener("hashchange", () => {
-  closeQuotaEditor();
-  load();
+byId("sign-out").addEventListener("click", () => {
+  // The next person must not start on this one's user or range.
+  history.replaceState(null, "", location.pathname);
+  leave();
 });
+byId("refresh").addEventListener("click", load);
+addEventListener("hashchange", navigate);
+onNotice("problem", showProblem);
+onNotice("change", async ({ done, problem }) => {
+  await load();
+  if (!isSignedIn()) return;
+  if (done) put(byId("saved"), done);
+  if (problem) showProblem(problem);
+});
+setInterval(tick, 1000);
 
 byId("starting").remove();
 resumeSession();
-showFrame();
-if (isSignedIn()) {
-  showView({});
-  load();
-} else {
-  byId("key").focus();
-}
+showView({});
+navigate();
+if (!isSignedIn()) byId("key").focus();

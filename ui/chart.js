@@ -2,8 +2,12 @@
 // Positions are percentages, so the chart fits any width without scaling its text.
 
 import { html, svg } from "./dom.js";
-import { addDays, counted, daysIn, formatCompact, formatDay, formatNumber, formatShortDay } from "./format.js";
-import { card, note, table, usageColumns } from "./widgets.js";
+import { addDays, amountOf, counted, daysIn, formatCompact, formatDay, formatNumber, formatShortDay } from "./format.js";
+import { meterTitle } from "./gauge.js";
+import { linkWith } from "./route.js";
+import { table } from "./table.js";
+import { usageColumns } from "./usage.js";
+import { card, note } from "./widgets.js";
 
 const mostGridSteps = 4;
 const mostDayLabels = 5;
@@ -12,6 +16,7 @@ const widestBar = 6; // percent
 const lowestBar = 0.8; // percent: a day with any usage stays visible
 
 const percent = (value) => `${value}%`;
+const dayLink = (day) => linkWith({ day });
 
 // The server leaves out days with no usage.
 function everyDay(usage) {
@@ -30,10 +35,10 @@ function gridValues(highest) {
   return Array.from({ length: Math.ceil(highest / step) + 1 }, (_, index) => index * step);
 }
 
-function plot(days, peak, dailyLimit, readout) {
+function plot({ meter, quantityOf }, days, peak, dailyLimit, readout) {
   // A limit far above the bars would flatten them.
-  const limit = dailyLimit !== null && dailyLimit <= 2 * peak ? dailyLimit : 0;
-  const grid = gridValues(Math.max(peak, limit));
+  const limit = dailyLimit > 0 && dailyLimit <= 2 * peak ? dailyLimit : 0;
+  const grid = gridValues(Math.max(peak, limit, 1));
   const heightOf = (value) => (100 * Number(value)) / grid.at(-1);
   const yOf = (value) => percent(100 - heightOf(value));
   const rule = (value, attributes) => svg("line", { x1: 0, x2: "100%", y1: yOf(value), y2: yOf(value), ...attributes });
@@ -41,21 +46,24 @@ function plot(days, peak, dailyLimit, readout) {
   const barWidth = Math.min(slot * barShare, widestBar);
   const labelEvery = Math.ceil(days.length / mostDayLabels);
 
-  const column = ({ date, count, quantity }, index) => {
+  const column = (day, index) => {
+    const { date, count } = day;
+    const quantity = quantityOf(day);
     const middle = (index + 0.5) * slot;
     const height = quantity && Math.max(heightOf(quantity), lowestBar);
-    const group = svg("g", {},
+    // The keyboard reaches the same links in the table.
+    const group = svg("a", { href: dayLink(date), tabindex: -1 },
       svg("rect", { class: "slot", x: percent(index * slot), width: percent(slot), height: "100%" }),
       svg("rect", { class: "bar", x: percent(middle - barWidth / 2), y: percent(100 - height), width: percent(barWidth), height: percent(height), rx: 2 }),
       index % labelEvery === Math.floor((labelEvery - 1) / 2) &&
         svg("text", { x: percent(middle), y: "100%", dy: "1.7em", "text-anchor": "middle" }, formatShortDay(date)));
     group.addEventListener("pointerenter", () => {
-      readout.textContent = `${formatDay(date)}: ${counted(quantity, "unit")}, ${counted(count, "event")}`;
+      readout.textContent = `${formatDay(date)}: ${amountOf(quantity, meter)}, ${counted(count, "event")}`;
     });
     return group;
   };
 
-  return svg("svg", { role: "img", "aria-label": `Bar chart of units per day. ${readout.textContent}. The table after it has every day.` },
+  return svg("svg", { role: "img", "aria-label": `Bar chart of ${meter} per day. ${readout.textContent}. The table after it has every day.` },
     grid.flatMap((value) => [rule(value), svg("text", { x: -10, y: yOf(value), dy: "0.35em", "text-anchor": "end" }, formatCompact(value))]),
     days.map(column),
     limit > 0 && [
@@ -64,18 +72,17 @@ function plot(days, peak, dailyLimit, readout) {
     ]);
 }
 
-// daysCard needs at least one day with units.
 export function daysCard(usage, dailyLimit) {
+  const { meter, quantityOf } = usage;
   const days = everyDay(usage);
-  const busiest = days.reduce((most, day) => (day.quantity > most.quantity ? day : most));
-  const summary = `Busiest day: ${formatDay(busiest.date)}, with ${counted(busiest.quantity, "unit")}`;
+  const busiest = days.reduce((most, day) => (quantityOf(day) > quantityOf(most) ? day : most));
+  const summary = `Busiest day: ${formatDay(busiest.date)}, with ${amountOf(quantityOf(busiest), meter)}`;
   const readout = note(summary);
-  const chart = html("div", { class: "chart" }, plot(days, Number(busiest.quantity), dailyLimit, readout));
-  // A finger leaves as soon as it lifts, which would wipe the day that it picked.
+  const chart = html("div", { class: "chart" }, plot(usage, days, Number(quantityOf(busiest)), dailyLimit, readout));
   chart.addEventListener("mouseleave", () => {
     readout.textContent = summary;
   });
-  const columns = [{ title: "Day", cell: (day) => formatDay(day.date) }, ...usageColumns];
-  return card("Units per day", readout, chart,
-    html("details", {}, html("summary", {}, "Show as a table"), table("Days", columns, days, Infinity)));
+  const columns = [{ title: "Day", cell: ({ date }) => html("a", { href: dayLink(date) }, formatDay(date)) }, ...usageColumns(usage)];
+  return card(`${meterTitle(meter)} per day`, readout, chart,
+    html("details", {}, html("summary", {}, "Pick a bar for its events, or show the days as a table"), table("Days", columns, days, Infinity)));
 }

@@ -1,53 +1,59 @@
 // CSV downloads. A plain link cannot carry the key, so the file is fetched and then saved.
 
-import { fetchFile } from "./api.js";
-import { byId, html, onSubmit } from "./dom.js";
-import { formatMonth, monthBefore } from "./format.js";
+import { fetchExport } from "./api.js";
+import { byId, html, onSubmit, put } from "./dom.js";
+import { formatSpan } from "./format.js";
+import { isAbandoned } from "./problem.js";
+import { spanOnScreen } from "./range.js";
 
-const monthsOffered = 36;
 // The browser reads the file some time after the click, and does not say when.
 const keepFileMs = 60_000;
 
-let shownSpan = null;
+// The server's day, and the user if the view is about one.
+let offer = null;
+
+export async function saveExport(name, query) {
+  const file = await fetchExport(query, { toSave: true });
+  const href = URL.createObjectURL(file.content);
+  html("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), keepFileMs);
+  return file;
+}
 
 function report(status, error = "") {
-  byId("download-status").textContent = status;
-  byId("download-error").textContent = error;
+  put(byId("download-status"), status);
+  put(byId("download-error"), error);
 }
 
-async function download(name, query) {
+function nameTheRange() {
+  if (!offer) return;
+  const span = spanOnScreen(offer.today);
+  put(byId("download"), "Download ", Date.parse(span.from) <= Date.parse(span.to) && formatSpan(span));
+}
+
+async function downloadRange() {
+  const { today, user } = offer;
+  const { from, to } = spanOnScreen(today);
+  const group = byId("group").value;
+  const name = `${["usage", user, group && "by-user", from, to].filter(Boolean).join("-")}.csv`;
+  if (!(from && to)) return report("", "Choose a first and a last day.");
   report(`Preparing ${name}…`);
   try {
-    const href = URL.createObjectURL(await fetchFile("usage/export", query));
-    html("a", { href, download: name }).click();
-    setTimeout(() => URL.revokeObjectURL(href), keepFileMs);
+    await saveExport(name, { from, to, group, user_id: user });
     report(`Downloaded ${name}`);
   } catch (problem) {
-    report("", problem.name === "AbortError" ? "" : problem.message);
+    report("", isAbandoned(problem) ? "" : problem.message);
   }
 }
 
-export function offerDownloads(span, today) {
-  shownSpan = span;
-  const select = byId("month");
-  const chosen = select.value;
-  const options = [];
-  for (let day = today; options.length < monthsOffered; day = monthBefore(day).from) {
-    options.push(new Option(formatMonth(day), day.slice(0, 7)));
-  }
-  select.replaceChildren(...options);
-  // Last month is the one that is usually invoiced.
-  select.value = chosen || options[1].value;
+export function offerDownload(next) {
+  if (!next || next.user !== offer?.user) report("");
+  offer = next;
+  byId("downloads").hidden = !offer;
+  nameTheRange();
 }
 
 export function setUpDownloads() {
-  onSubmit(byId("download-range"), () => {
-    const group = byId("group").value;
-    const name = `usage-${group && "by-user-"}${shownSpan.from}-${shownSpan.to}.csv`;
-    return download(name, group ? { ...shownSpan, group } : shownSpan);
-  });
-  onSubmit(byId("download-invoice"), () => {
-    const period = byId("month").value;
-    return download(`invoice-${period}.csv`, { period });
-  });
+  byId("range").addEventListener("input", nameTheRange);
+  onSubmit(byId("download-range"), downloadRange);
 }

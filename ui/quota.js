@@ -1,138 +1,111 @@
-// The quota editor. Its fields hold only the user's own settings; what the
-// plan gives is a placeholder, so that saving never turns it into an override.
+// The quota editor. It sends only what was changed, so it keeps what another admin has done meanwhile.
 
-import { endpointLimitsText, limitText, parseCount, parseEndpointLimits, parseLimit } from "./amounts.js";
-import { quotaPath, request } from "./api.js";
-import { byId, html, onSubmit, whileBusy } from "./dom.js";
+import { parseCount } from "./amounts.js";
+import { readStatus, request, segment, write } from "./api.js";
+import { ask, field, input, openDialog, valueOf } from "./dialog.js";
+import { byId, html, select } from "./dom.js";
+import { addDays, formatDay, formatSpan } from "./format.js";
+import { limitFields, parseSwitch } from "./limit-fields.js";
+import { Problem } from "./problem.js";
 
-const limitField = { parse: parseLimit, text: limitText };
-const countField = { parse: parseCount, text: String };
-const switchField = { parse: (text) => (text === "" ? null : text === "true"), text: String };
-
-// Each name is both the API's field and its control's id. They are in the order of the form.
-const fields = {
-  plan: { parse: (text) => text || null, text: String },
-  billing_day: countField,
-  daily_limit: limitField,
-  monthly_limit: limitField,
-  rate_limit: limitField,
-  rate_window_seconds: countField,
-  endpoint_limits: { parse: parseEndpointLimits, text: endpointLimitsText },
-  enforce: switchField,
-  suspended: switchField,
-};
-
-const dialog = byId("quota");
-const form = byId("quota-form");
-
-// The user in the editor, the plans on offer, and each field's text when it opened.
-let editing = null;
-
-const errorLine = (name) => byId(`${name}-error`);
-
-function clearProblems() {
-  for (const line of form.querySelectorAll(".error")) line.textContent = "";
-  for (const name of Object.keys(fields)) byId(name).removeAttribute("aria-invalid");
+function accountFields(status, plans, onPlan) {
+  const planOptions = (none) => [["", none], ...plans.map(({ name }) => [name, name])];
+  return html("div", { class: "trio" },
+    field("Plan", select({ id: "plan", change: onPlan }, planOptions("No plan"), status.plan)),
+    field("Next plan", select({ id: "next_plan" }, planOptions("No change"), status.next_plan)),
+    field("Next plan starts", input("next_plan_on", { type: "date", value: status.next_plan_on ?? "" })),
+    field("Billing day of the month", input("billing_day", { inputmode: "numeric", placeholder: "1", value: status.billing_day })),
+    field("Member of the pool", input("parent", { placeholder: "None, or a user’s id", value: status.parent ?? "" })),
+    field("Access", select({ id: "suspended" }, [["false", "Active"], ["true", "Suspended"]], String(status.suspended))));
 }
 
-function showProblem(name, message) {
-  if (!Object.hasOwn(fields, name)) {
-    errorLine("quota").textContent = message;
-    return;
+const readAccount = () => ({
+  plan: valueOf("plan"),
+  next_plan: valueOf("next_plan"),
+  next_plan_on: valueOf("next_plan_on"),
+  billing_day: valueOf("billing_day", parseCount),
+  parent: valueOf("parent"),
+  suspended: valueOf("suspended", parseSwitch),
+});
+
+// cycleChanges asks the server what a body would do to the billing cycle, and puts that into sentences.
+async function cycleChanges({ cycle: was }, body) {
+  const { cycle, previous_cycle: previous } = await request("quotas", { method: "POST", query: { dry_run: true }, body });
+  if (cycle.from === was.from && cycle.to === was.to) return [];
+  if (cycle.from === was.from) {
+    return [`The current cycle becomes ${formatSpan(cycle)}, in place of ${formatSpan(was)}. The next one starts on ${formatDay(addDays(cycle.to, 1))}.`];
   }
-  // The server starts with the field's name, which the label already gives.
-  errorLine(name).textContent = message.startsWith(`${name} `) ? `This${message.slice(name.length)}.` : message;
-  byId(name).setAttribute("aria-invalid", "true");
-  form.querySelector("[aria-invalid]").focus();
+  return [
+    `A new cycle starts at once, with a fresh allowance: ${formatSpan(cycle)}.`,
+    `The cycle of ${formatSpan(was)} ends early, and is invoiced by itself as ${formatSpan(previous)}.`,
+  ];
 }
 
-function showInherited() {
-  const plan = editing.plans.find(({ name }) => name === byId("plan").value);
-  const inherit = (name, withoutPlan) => {
-    byId(name).placeholder = plan?.[name] ? `${fields[name].text(plan[name])} (plan)` : withoutPlan;
-  };
-  inherit("daily_limit", plan ? "No limit" : "The server’s default");
-  inherit("monthly_limit", "No limit");
-  inherit("rate_limit", "No limit");
-  inherit("rate_window_seconds", "60");
-  inherit("endpoint_limits", "none");
-  byId("enforce").options[0].text = `${plan?.enforce === false ? "Allow overage" : "Refuse calls"} (${plan ? "plan" : "default"})`;
+// A mistyped pool would have no plan, and its default limit would refuse the member.
+async function checkParent(parent) {
+  const { known } = await readStatus(parent).catch((problem) => {
+    throw problem.field ? new Problem(problem.calling("This"), { field: "parent" }) : problem;
+  });
+  if (!known) throw new Problem("No such user is known. Give the pool a quota of its own first.", { field: "parent" });
 }
 
-// readChanges returns the fields whose value differs, or null after showing what cannot be read.
-function readChanges() {
-  const changes = {};
-  for (const [name, { parse }] of Object.entries(fields)) {
+async function save(status, changes) {
+  const body = { user_id: status.user_id, ...changes };
+  if (changes.parent) await checkParent(changes.parent);
+  const text = "billing_day" in changes ? await cycleChanges(status, body) : [];
+  if (text.length > 0 && !(await ask({ title: "Change the billing cycle?", text, action: "Change it and save" }))) return null;
+  await write("POST", "quotas", body);
+  return `Quota of ${status.user_id} saved`;
+}
+
+async function remove(status) {
+  const { user_id: user } = status;
+  const text = [
+    "This removes the plan, every override, the billing day, any pool membership and any suspension. Usage is kept.",
+    ...(status.billing_day > 1 ? await cycleChanges(status, { user_id: user, billing_day: null }) : []),
+  ];
+  if (!(await ask({ title: `Remove the quota of ${user}?`, text, action: "Remove quota", danger: true }))) return null;
+  await write("DELETE", `quotas/${segment(user)}`);
+  return `Quota of ${user} removed`;
+}
+
+export async function editQuota(user) {
+  // The page may have been open for hours, so the editor starts from a fresh read.
+  const [status, { plans }, { meters }] = await Promise.all([readStatus(user), request("plans"), request("meters")]);
+  const limits = limitFields(status.overrides ?? {}, meters, { inherits: true });
+  const showPlan = () => limits.inherit(plans.find(({ name }) => name === byId("plan").value));
+  const read = () => ({ ...readAccount(), ...limits.read() });
+  // After a save whose reply was lost, the server may hold either value of these. A new user needs some field to be stored.
+  const unsure = new Set(status.known ? [] : ["suspended"]);
+
+  async function submit() {
+    const typed = read();
+    const names = Object.keys(typed).filter((name) => unsure.has(name) || JSON.stringify(typed[name]) !== JSON.stringify(atFirst[name]));
+    if (names.length === 0) return "Nothing was changed";
+    if (names.some((name) => name.startsWith("next_plan"))) names.push("next_plan", "next_plan_on");
     try {
-      const value = parse(byId(name).value);
-      if (JSON.stringify(value) !== JSON.stringify(parse(editing.texts[name]))) changes[name] = value;
+      return await save(status, Object.fromEntries(names.map((name) => [name, typed[name]])));
     } catch (problem) {
-      showProblem(name, problem.message);
+      if (problem.mayBeStored) for (const name of names) unsure.add(name);
+      throw problem;
     }
   }
-  return form.querySelector("[aria-invalid]") ? null : changes;
-}
 
-async function write(path, options, done) {
-  const started = editing;
-  try {
-    await request(path, options);
-  } catch (problem) {
-    if (editing === started) showProblem(problem.field, problem.message);
-    else started.onSettled(problem);
-    return;
-  }
-  if (editing === started) closeQuotaEditor();
-  started.onSettled(null, done);
-}
-
-async function save() {
-  clearProblems();
-  const changes = readChanges();
-  if (changes === null) return;
-  if (Object.keys(changes).length === 0) closeQuotaEditor();
-  else await write("quotas", { method: "POST", body: { user_id: editing.user, ...changes } }, "saved");
-}
-
-export function closeQuotaEditor() {
-  editing = null;
-  dialog.close();
-  form.reset();
-  byId("quota-title").textContent = "";
-}
-
-// openQuotaEditor calls onSettled(null, what) after a write, or onSettled(problem)
-// for one that fails when the editor is no longer there to show it.
-export function openQuotaEditor(status, plans, onSettled) {
-  const own = { ...status.overrides, plan: status.plan, billing_day: status.billing_day, suspended: status.suspended ?? false };
-  byId("quota-title").textContent = `Quota of ${status.user_id}`;
-  byId("plan").replaceChildren(new Option("No plan", ""), ...plans.map(({ name }) => new Option(name, name)));
-  editing = { user: status.user_id, plans, texts: {}, onSettled };
-  for (const [name, { text }] of Object.entries(fields)) {
-    editing.texts[name] = (own[name] ?? null) === null ? "" : text(own[name]);
-    byId(name).value = editing.texts[name];
-  }
-  byId("quota-reset").hidden = !status.overrides;
-  byId("reset-question").hidden = true;
-  clearProblems();
-  showInherited();
-  dialog.showModal();
-}
-
-export function setUpQuotaEditor() {
-  for (const name of Object.keys(fields)) {
-    const control = byId(name);
-    control.after(html("p", { id: `${name}-error`, class: "error", role: "alert" }));
-    control.setAttribute("aria-describedby", `${name}-error ${control.getAttribute("aria-describedby") ?? ""}`);
-  }
-  onSubmit(form, save);
-  dialog.addEventListener("cancel", closeQuotaEditor);
-  byId("plan").addEventListener("change", showInherited);
-  byId("quota-cancel").addEventListener("click", closeQuotaEditor);
-  byId("quota-reset").addEventListener("click", () => {
-    byId("reset-question").hidden = false;
-    byId("reset-confirm").focus();
+  // A removal whose reply was lost may have cleared every field.
+  const submitRemoval = () => remove(status).catch((problem) => {
+    if (problem.mayBeStored) for (const name of Object.keys(atFirst)) unsure.add(name);
+    throw problem;
   });
-  byId("reset-confirm").addEventListener("click", () =>
-    whileBusy(form, () => write(quotaPath(editing.user), { method: "DELETE" }, "removed")));
+
+  openDialog({
+    title: `${status.known ? "Quota of" : "New user"} ${user}`,
+    intro: "An empty field follows the plan. Write limits as 25,000, 25k or unlimited.",
+    content: [accountFields(status, plans, showPlan), html("hr"), limits.nodes],
+    action: "Save",
+    kind: "wide",
+    submit,
+    removal: status.overrides && { label: "Back to default…", submit: submitRemoval },
+  });
+  showPlan();
+  const atFirst = read();
 }

@@ -1,62 +1,96 @@
 // One user's limits, days and endpoints: any user for the admin, else the key's holder.
 
-import { breakdownPath, isAdmin, quotaPath, request } from "./api.js";
+import { isAdmin, readStatus } from "./api.js";
 import { daysCard } from "./chart.js";
 import { html } from "./dom.js";
-import { counted, daysIn, formatSpan } from "./format.js";
-import { limitMeter } from "./meter.js";
-import { spanOf } from "./route.js";
-import { blank, card, folded, note, shareColumn, table, totals, usageColumns } from "./widgets.js";
+import { erasureCard } from "./erasure.js";
+import { daysIn, formatDay, formatSpan } from "./format.js";
+import { gaugeTile, meterTitle } from "./gauge.js";
+import { grantsCard } from "./grants.js";
+import { issueKeyButton, keysCard } from "./keys.js";
+import { membersCard } from "./members.js";
+import { editQuota } from "./quota.js";
+import { rangeProblem, spanOf } from "./range.js";
+import { userLink } from "./route.js";
+import { endpointsCard, memberUsageCard, meterChips, readUsage } from "./usage.js";
+import { stateBadge, verdict } from "./verdict.js";
+import { backLink, badge, blank, button, card, code, folded, linkToUser, muted, note, totals } from "./widgets.js";
 
-const fewMeters = 8;
+const fewGauges = 6;
 
-function badges(status) {
-  const badge = (text, level = "") => html("span", { class: `badge ${level}` }, text);
+export const userTitle = (user) => (typeof user === "number" ? `User ${user}` : user);
+
+// nameOf links to another user for the admin. A key holder could not follow the link.
+export const nameOf = (user, more) => (isAdmin() ? linkToUser(user, more) : String(user));
+
+const badges = ({ plan, next_plan: nextPlan, next_plan_on: changeDay, parent, members, state }) => [
+  plan && badge(`${plan} plan`),
+  nextPlan && badge(`${nextPlan} from ${formatDay(changeDay)}`),
+  parent && badge(["Member of ", nameOf(parent)]),
+  members > 0 && badge("Pool"),
+  stateBadge(state),
+];
+
+function limitsCard({ limits, cycle, timezone }) {
+  // A limit that is reached must not be folded away.
+  const rank = ({ state }) => (limits.length > fewGauges ? ["near", "overage", "full"].indexOf(state) : 0);
+  const tiles = html("div", { class: "gauges" });
+  const more = folded(tiles, limits.toSorted((a, b) => rank(b) - rank(a)), (gauge) => gaugeTile(gauge, timezone, isAdmin()), fewGauges);
+  return card("Limits", note(`Billing cycle: ${formatSpan(cycle)}`), limits.length > 0 ? tiles : muted("No limits apply."), more);
+}
+
+function usageCards(usage, { day: today, limits }) {
+  if (usage.total === 0) return html("section", { class: "card" }, blank("No usage in this range."));
+  const { meter, whole, from, to } = usage;
+  const average = Number(whole) / Math.max(1, daysIn({ from, to: to < today ? to : today }));
+  const daily = limits.find((gauge) => gauge.meter === meter && gauge.per === "day" && !gauge.endpoint && !gauge.pool);
   return [
-    status.plan && badge(`${status.plan} plan`),
-    !status.allowed && badge(status.suspended ? "Suspended" : "Limit reached", "full"),
-    status.over_limit && badge("In overage", "near"),
-  ].filter(Boolean);
-}
-
-function limitsCard({ limits }) {
-  const meters = html("div", { class: "limits" });
-  const more = folded(meters, limits, (gauge) => limitMeter(gauge, isAdmin()), fewMeters);
-  return card("Limits", null, limits.length > 0 ? meters : html("p", { class: "muted" }, "No limits apply."), more);
-}
-
-function endpointsCard({ breakdown, total_quantity: units }) {
-  const columns = [{ title: "Endpoint", cell: (row) => html("code", {}, row.endpoint) }, ...usageColumns, shareColumn(units)];
-  const byUnits = breakdown.toSorted((a, b) => Number(b.quantity) - Number(a.quantity));
-  return card("Endpoints", note(`${counted(breakdown.length, "endpoint")}, by units`), table("Endpoints", columns, byUnits));
-}
-
-function usageCards(usage, dailyLimit) {
-  if (usage.total === 0) return [html("section", { class: "card" }, blank("No usage in this range."))];
-  const average = Number(usage.total_quantity) / daysIn(usage);
-  return [
+    meterChips(usage),
     totals({
-      Units: usage.total_quantity,
+      [meterTitle(meter)]: whole,
       Events: usage.total,
       "Daily average": average < 100 ? Math.round(10 * average) / 10 : Math.round(average),
       "Days with usage": usage.days.length,
     }),
-    usage.total_quantity > 0 && daysCard(usage, dailyLimit),
-    endpointsCard(usage),
-  ].filter(Boolean);
+    daysCard(usage, daily?.limit),
+    endpointsCard(usage, code),
+    memberUsageCard(usage, nameOf),
+  ];
 }
 
-export async function loadUser(route, signal) {
-  const status = await request(isAdmin() ? quotaPath(route.user) : "me", { signal });
-  const span = spanOf(route, status.day);
-  const usage = await request(breakdownPath(status.user_id), { query: span, signal });
+const unknownUser = (user) => html("section", { class: "card empty" },
+  html("h2", {}, "No such user is known"),
+  html("p", {}, "meterd has no usage, quota or key for ", code(String(user)), ". Ids must match exactly, also in upper and lower case."),
+  html("div", { class: "inline" }, button("Add as a new user…", { id: "add-user" }, () => editQuota(user)), issueKeyButton(user)));
+
+export async function loadUser(route) {
+  const status = await readStatus(route.user);
+  const { user_id: user, day: today, limits } = status;
+  const view = { title: userTitle(user), back: isAdmin() && backLink(userLink(), "All users"), calendar: status };
+  if (status.known === false) return { ...view, content: unknownUser(user) };
+
+  // The waits start to run when the status arrives, however long the rest takes.
+  const now = [verdict(status), limitsCard(status)];
+  const span = spanOf(route, today);
+  let period = "";
+  const showUsage = (usage) => {
+    period = `${formatSpan(span)} · ${status.timezone}`;
+    return usageCards(usage, status);
+  };
+  const [content, ...account] = await Promise.all([
+    readUsage(user, span, route.meter).then(showUsage, rangeProblem),
+    ...(isAdmin() ? [membersCard(status), grantsCard(status), keysCard(status), erasureCard(user)] : []),
+  ]);
   return {
-    title: typeof status.user_id === "number" ? `User ${status.user_id}` : status.user_id,
-    status,
-    span,
-    period: formatSpan(span),
+    ...view,
     badges: badges(status),
-    limits: [limitsCard(status)],
-    content: usageCards(usage, status.daily_limit),
+    actions: isAdmin() && button("Edit quota", { id: "edit-quota", class: "primary" }, () => editQuota(user)),
+    now,
+    wait: status.allowed ? Math.min(...limits.map((gauge) => gauge.retry_after ?? Infinity)) : status.retry_after,
+    span,
+    period,
+    content,
+    account,
+    download: isAdmin() && { today, user },
   };
 }

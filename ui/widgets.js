@@ -1,19 +1,40 @@
-// Cards, totals, bars and tables, which both views are made of.
+// Cards, badges, buttons and bars, which every view is made of.
 
-import { html } from "./dom.js";
-import { formatNumber, formatPercent } from "./format.js";
+import { html, put, whileBusy } from "./dom.js";
+import { formatNumber } from "./format.js";
+import { reportProblem } from "./notices.js";
+import { userLink } from "./route.js";
 
-export const card = (title, note, ...content) =>
-  html("section", { class: "card", "aria-label": title }, html("header", {}, html("h2", {}, title), note), ...content);
+export const card = (title, aside, ...content) =>
+  html("section", { class: "card", "aria-label": title }, html("header", {}, html("h2", {}, title), aside), content);
 
-export const note = (text) => html("p", {}, text);
+export const note = (...text) => html("p", { class: "hint" }, text);
+export const muted = (...text) => html("p", { class: "muted" }, text);
 export const blank = (text) => html("p", { class: "blank" }, text);
+export const code = (text) => html("code", {}, text);
+export const badge = (text, level = "") => html("span", { class: `badge ${level}` }, text);
+export const linkToUser = (user, more) => html("a", { href: userLink(user, more) }, String(user));
+export const backLink = (href, label) => html("a", { href }, html("span", { "aria-hidden": true }, "← "), label);
+
+// button runs one press at a time, and hands a failure to the frame.
+export function button(label, attributes, press) {
+  const node = html("button", { type: "button", ...attributes, click: () => whileBusy(node, press).catch(reportProblem) }, label);
+  return node;
+}
+
+// rowButton is a table row's action. A screen reader also hears what it acts on.
+export const rowButton = (label, subject, press) => button(`${label}…`, { class: "quiet small", "aria-label": `${label} ${subject}` }, press);
 
 // totals takes an object of labels and numbers.
 export function totals(figures) {
   const figure = ([label, value]) => html("div", {}, html("dt", {}, label), html("dd", {}, formatNumber(value)));
   return html("dl", { class: "card totals" }, Object.entries(figures).map(figure));
 }
+
+// chips are links that narrow a view. Each has an id, so that the focus stays on it.
+export const chips = (label, choices) =>
+  html("nav", { class: "chips", "aria-label": label }, choices.map(({ id, href, isCurrent, text, count }) =>
+    html("a", { id, href, "aria-current": isCurrent }, text, " ", html("b", {}, formatNumber(count)))));
 
 // fill is one part of a bar. The policy allows a style set from script, though not one in markup.
 export function fill(part, whole, attributes) {
@@ -24,40 +45,18 @@ export function fill(part, whole, attributes) {
 
 // folded puts the first few items into a container, and returns a button that shows the rest.
 export function folded(container, items, render, few) {
-  const button = html("button", { class: "quiet more" });
+  const toggle = html("button", { class: "quiet more" });
   let open = false;
   const show = () => {
-    container.replaceChildren(...(open ? items : items.slice(0, few)).map(render));
-    button.textContent = open ? "Show fewer" : `Show ${formatNumber(items.length - few)} more`;
-    button.setAttribute("aria-expanded", open);
+    put(container, (open ? items : items.slice(0, few)).map(render));
+    toggle.textContent = open ? "Show fewer" : `Show ${formatNumber(items.length - few)} more`;
+    toggle.setAttribute("aria-expanded", open);
   };
-  button.addEventListener("click", () => {
+  toggle.addEventListener("click", () => {
     open = !open;
     show();
-    button.scrollIntoView({ block: "nearest" });
+    toggle.scrollIntoView({ block: "nearest" });
   });
   show();
-  return items.length > few && button;
-}
-
-export const usageColumns = [
-  { title: "Events", kind: "number", cell: (row) => formatNumber(row.count) },
-  { title: "Units", kind: "number", cell: (row) => formatNumber(row.quantity) },
-];
-
-export const shareColumn = (whole) => ({
-  title: "Share of units",
-  kind: "share",
-  cell: ({ quantity }) => html("div", {},
-    html("span", { class: "track" }, fill(quantity, whole)),
-    html("span", { class: "number" }, formatPercent(quantity, whole))),
-});
-
-// table returns a table whose first column heads its rows, and the button for any rows past a few.
-export function table(label, columns, rows, few = 10) {
-  const head = columns.map(({ title, kind = "" }) => html("th", { scope: "col", class: kind }, title));
-  const render = (row) => html("tr", {}, columns.map(({ cell, kind = "" }, index) =>
-    (index === 0 ? html("th", { scope: "row" }, cell(row)) : html("td", { class: kind }, cell(row)))));
-  const body = html("tbody");
-  return [html("table", { "aria-label": label }, html("thead", {}, html("tr", {}, head)), body), folded(body, rows, render, few)];
+  return items.length > few && toggle;
 }
