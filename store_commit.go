@@ -20,6 +20,7 @@ type ticket uint64
 type committer struct {
 	db      *pebble.DB
 	chain   chain
+	sorter  sorter
 	synced  atomic.Uint64 // the last ticket on disk
 	queued  atomic.Int64
 	wake    chan struct{}
@@ -158,6 +159,7 @@ func (c *committer) run() {
 		g, more := c.takeGroup()
 		if g != nil {
 			began := time.Now()
+			g.batch = c.sorter.sort(c.db, g.batch)
 			if err := c.chain.commit(g.batch); err != nil {
 				c.fail(err)
 				return
