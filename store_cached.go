@@ -146,10 +146,12 @@ func (a *accountData) dropExpiredHolds(now time.Time) {
 	}
 }
 
-// size is the memory that the account keeps alive, apart from its own struct. It takes no longer for a large account.
+// size is the memory that the account keeps alive, apart from its own struct. It takes no longer with many holds or counters.
 func (a *accountData) size() int {
-	const grantBytes = int(unsafe.Sizeof(grant{})) + 128 // with its user, its meter and a usual reason
-	size := int(a.listBytes) + sliceBytes(a.sums) + sliceBytes(a.shares) + sliceBytes(a.marks) + cap(a.spendable)*grantBytes
+	size := int(a.listBytes) + sliceBytes(a.sums) + sliceBytes(a.shares) + sliceBytes(a.marks) + sliceBytes(a.spendable)
+	for _, g := range a.spendable {
+		size += int(unsafe.Sizeof(*g)) + textBytes(string(g.User)) + textBytes(string(g.Meter)) + textBytes(g.Reason)
+	}
 	if cap(a.days) > len(a.firstDay) {
 		size += sliceBytes(a.days)
 	}

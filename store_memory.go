@@ -15,7 +15,7 @@ const defaultMemory = 256 << 20
 // shareMemory gives out two thirds of the memory of the process. The rest is for the program, for calls under way, and for garbage.
 func shareMemory(total int64) memoryShares {
 	return memoryShares{
-		accounts: total / 5, windows: total / 10, keyOwners: total / 16, receiptFilter: total / 8,
+		accounts: total / 5, windows: total / 7, keyOwners: total / 14, receiptFilter: total / 12,
 		blocks: total * 3 / 16, memTable: min(total/32, 64<<20),
 	}
 }
