@@ -203,6 +203,10 @@ func (m *model) step(u *modelUser) {
 		m.reopen()
 	case n < 87 && m.stepsBack:
 		m.stepBack()
+	case n == 97:
+		m.holdPastTheCycle(u)
+	case n > 97 && !m.stepsBack:
+		m.waitOutARefusal(u)
 	default:
 		m.pass(time.Duration(m.random.IntN(pick(m, 100, 3600, 30*3600, 200*3600))) * time.Second)
 	}

@@ -147,6 +147,38 @@ func (m *model) placeHold(u *modelUser) {
 	}
 }
 
+// holdPastTheCycle leaves holds open, and a grant for them to claim, as a cycle ends.
+func (m *model) holdPastTheCycle(u *modelUser) {
+	end := m.cycle(u, m.today()).to
+	for _, step := range []time.Duration{oneDay, time.Hour} {
+		for m.dayAt(m.now().Add(step)) <= end {
+			m.pass(step)
+		}
+	}
+	for range 3 {
+		m.addGrant(u)
+		m.placeHold(u)
+	}
+	m.pass(time.Hour)
+}
+
+// waitOutARefusal shows that retry_after is long enough, unless the plan changes or a grant expires meanwhile.
+func (m *model) waitOutARefusal(u *modelUser) {
+	e := m.eventNow(u, m.anyCall())
+	check := func() reply { return m.machine().send("POST", "/usage/check", e.body()) }
+	wait := time.Second * decodeReply[struct {
+		Seconds time.Duration `json:"retry_after"`
+	}](check()).Seconds
+	for _, payer := range payers(u, u.parent) {
+		expires := func(g *modelGrant) bool { return m.left(g, m.now()) != m.left(g, m.now().Add(wait)) }
+		if wait == 0 || payer.nextPlan != "" || slices.ContainsFunc(payer.grants, expires) {
+			return
+		}
+	}
+	m.pass(wait)
+	check().want(200, `"allowed":true`)
+}
+
 func (m *model) endHold(h *modelHold) {
 	settles, e := !m.oneIn(4), h.modelEvent
 	if e.modelCall = m.anyCall(); h.state == holdSettled && m.oneIn(2) {
