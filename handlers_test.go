@@ -355,7 +355,10 @@ func TestMetricsHaveNoCallersLabels(t *testing.T) {
 	contains(t, page,
 		`meterd_requests_total{route="POST /usage/consume",status="429"} 1`, `meterd_requests_total{route="unrouted",status="404"} 1`,
 		`meterd_request_duration_seconds_count{route="GET /quotas/{id}"} 1`, `meterd_decisions_total{result="allowed"} 1`,
-		`meterd_decisions_total{result="daily_limit"} 1`, "meterd_commit_size_sum 3\n", "meterd_sync_duration_seconds_count 3\n", "meterd_store_size_bytes ")
+		`meterd_decisions_total{result="daily_limit"} 1`, "meterd_commit_size_sum 3\n", "meterd_sync_duration_seconds_count 3\n")
+	if r.store != nil {
+		contains(t, page, "meterd_store_size_bytes ")
+	}
 	equal(t, "a caller's text is in the metrics", strings.Contains(strings.ToLower(page), "canary"), false)
 }
 

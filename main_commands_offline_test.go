@@ -44,7 +44,7 @@ func (r *rig) backup() string {
 }
 
 func TestRestoreGivesBackEveryKey(t *testing.T) {
-	r := newRig(t, everyRecordSettings...)
+	r := newEmbeddedRig(t, everyRecordSettings...)
 	writeEveryRecord(r)
 	for _, c := range []erasureCase{erasureCases["member"], erasureCases["former parent"]} {
 		c.write(r)

@@ -11,6 +11,9 @@ import (
 )
 
 func parseDatabaseSetting(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
 	_, err := parseDatabaseURL(text)
 	return text, err
 }

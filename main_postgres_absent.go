@@ -9,7 +9,12 @@ import (
 
 var errNoDriver = errors.New("this binary was built without PostgreSQL; build it with: go build -tags postgres .")
 
-func parseDatabaseSetting(string) (string, error) { return "", errNoDriver }
+func parseDatabaseSetting(text string) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	return "", errNoDriver
+}
 
 func openDatabase(*config, host, *slog.Logger, databasePurpose) (storage, error) {
 	return nil, errNoDriver

@@ -91,7 +91,7 @@ func TestRetentionCatchesUpAfterALongStop(t *testing.T) {
 }
 
 func TestRetentionThatWasPinnedAheadResumes(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaKeptFrom, int64(dayFromDate(2028, 2, 1))) }))
 	r.runRetention()
 	r.advance(oneDay)
@@ -126,7 +126,7 @@ func TestHoldMadeAheadLocksNobodyOut(t *testing.T) {
 }
 
 func TestWrongClockAtAFirstStartLeavesNoDamage(t *testing.T) {
-	upgraded := newRig(t, "EVENT_RETENTION_DAYS=35")
+	upgraded := newEmbeddedRig(t, "EVENT_RETENTION_DAYS=35")
 	upgraded.record("7", "a", keyed("k")).want(201)
 	upgraded.runRetention()
 	must(t, upgraded.store.write(func(w *writes) { w.delete(metaKey(metaSteady)) })) // as the first release leaves it

@@ -132,7 +132,7 @@ func TestRetryOfAnExpiredHoldIsDecidedAfreshAndBilledOnce(t *testing.T) {
 }
 
 func TestExpiredHoldsTakeNoMemory(t *testing.T) {
-	r := newRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
+	r := newEmbeddedRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
 	r.status("7").want(200)
 	before := r.ledger.accounts.bytes()
 	wantStatuses(t, concurrently(300, func(int) reply { return r.hold("7", 1) }), map[int]int{201: 300})

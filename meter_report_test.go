@@ -174,7 +174,7 @@ func TestLargeExportStreamsWhileDecisionsGoOn(t *testing.T) {
 	if testing.Short() {
 		users = 3000
 	}
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	for first := 1; first <= users; first += 500 {
 		must(t, r.store.write(func(c *writes) {
 			for user := first; user < first+500; user++ {

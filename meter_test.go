@@ -138,7 +138,7 @@ func TestAccountCacheStaysWithinItsBudget(t *testing.T) {
 // The two sizes should cost the same, whether the user is in memory or not.
 func BenchmarkCheckByEventsInTheDay(b *testing.B) {
 	for _, events := range []int{10, 1_000_000} {
-		r := newRig(b)
+		r := newEmbeddedRig(b)
 		items := slices.Repeat([]*usage{{user: "7", work: work{operation: opRecord, endpoint: "a", quantity: 1}}}, min(events, 1000))
 		for range events / len(items) {
 			must(b, r.meter.writeBatch(b.Context(), items, nil, func(int, *outcome) {}))

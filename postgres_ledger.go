@@ -104,6 +104,10 @@ func (l *postgresLedger) update(ctx context.Context, s scope, decide func(moment
 			u.users = sortedUsers(slices.Concat(u.users, more))
 			continue
 		}
+		if errors.Is(err, errBeingErased) && time.Since(since) < queueLimit/2 {
+			time.Sleep(time.Since(since)/4 + time.Millisecond) // Most erasures take a moment.
+			continue
+		}
 		for i := 0; i < len(u.erasures) && err == nil; i++ {
 			err = l.finishErasure(context.WithoutCancel(ctx), u.erasures[i].user)
 		}

@@ -14,7 +14,7 @@ import (
 func inBubble(t *testing.T, settings []string, test func(t *testing.T, r *rig, dial func() net.Conn)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, settings...)
+		r := newEmbeddedRig(t, settings...)
 		listener := &pipeListener{conns: make(chan net.Conn), closed: make(chan struct{})}
 		server := newHTTPServer(r.server, r.connections, r.log)
 		go func() { _ = server.Serve(connectionListener{listener}) }()

@@ -34,7 +34,7 @@ func TestCacheCountsItsSizeTruly(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
+			r := newEmbeddedRig(t, "DEFAULT_DAILY_LIMIT=unlimited")
 			r.declare("input", "output")
 			for user := range 400 {
 				use(r, fmt.Sprint(user+1))
@@ -132,7 +132,7 @@ func TestSumOfAnEndpointSeesWritesThatAreNotOnDisk(t *testing.T) {
 }
 
 func TestEachSpellingFindsAllAndReadsFew(t *testing.T) {
-	r, random := newRig(t), rand.New(rand.NewPCG(9, 10))
+	r, random := newEmbeddedRig(t), rand.New(rand.NewPCG(9, 10))
 	letters := []string{"k", "K", "\u212a", "i", "İ", "/", "é", "É"}
 	word := func() (name endpoint) {
 		for range 1 + random.IntN(4) {
@@ -188,7 +188,7 @@ func TestWindowsOfBusyUsersOutlastAFlood(t *testing.T) {
 }
 
 func TestOneHashIsNeverTwoUsersKey(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	wantStatuses(t, concurrently(50, func(i int) reply {
 		return r.admin().post("/keys", `{"user_id":%d,"key_sha256":"%s"}`, i+1, strings.Repeat("ab", 32))
 	}), map[int]int{201: 1, 409: 49})

@@ -188,7 +188,7 @@ func TestLowDiskRefusesOnlyUsage(t *testing.T) {
 }
 
 func TestStuckLogDelaysNoRequest(t *testing.T) {
-	r := newRig(t, "ACCESS_LOG=all")
+	r := newEmbeddedRig(t, "ACCESS_LOG=all")
 	r.logged.mu.Lock()
 	defer r.logged.mu.Unlock()
 	for range 15_000 {

@@ -217,7 +217,7 @@ func rigWithThreeLogs(t *testing.T) *rig {
 func TestEveryFileDamagedInTurn(t *testing.T) {
 	for name, build := range map[string]func(t *testing.T) (*rig, func(*testing.T) image){
 		"new": func(t *testing.T) (*rig, func(*testing.T) image) {
-			r := newRig(t)
+			r := newEmbeddedRig(t)
 			r.recordSome(300)
 			return r, r.stopped
 		},
@@ -237,7 +237,7 @@ func TestEveryFileDamagedInTurn(t *testing.T) {
 			return r, r.stopped
 		},
 		"crashed after a flush": func(t *testing.T) (*rig, func(*testing.T) image) {
-			r := newRig(t)
+			r := newEmbeddedRig(t)
 			for range 2 {
 				r.recordSome(50)
 				must(t, r.store.db.Flush())
@@ -284,7 +284,7 @@ func TestMissingMiddleLogShowsWithNoMark(t *testing.T) {
 }
 
 func TestUnreadableTableIsDamage(t *testing.T) {
-	used := newRig(t)
+	used := newEmbeddedRig(t)
 	used.recordSome(200)
 	must(t, used.store.db.Compact(t.Context(), key{0}, afterLinks, false))
 	files := used.stopped(t)
@@ -309,7 +309,7 @@ func TestUnreadableTableIsDamage(t *testing.T) {
 
 func TestAnotherCopyOfTheStoreIsRefused(t *testing.T) {
 	const markPath = "/data/" + markFile
-	r, other := newRig(t), newRig(t)
+	r, other := newEmbeddedRig(t), newEmbeddedRig(t)
 	older := r.stopped(t)
 	r.open()
 	r.recordSome(1)
@@ -339,7 +339,7 @@ func TestStoreWithNoMarkIsRefusedByItsTraces(t *testing.T) {
 }
 
 func TestStartSurvivesPowerLossAtEveryStep(t *testing.T) {
-	used := newRig(t)
+	used := newEmbeddedRig(t)
 	used.recordSome(3)
 	for events, files := range map[int64]image{0: {}, 3: used.stopped(t), 1004: releasedSample(t)} {
 		r := files.rig(t)
@@ -374,7 +374,7 @@ func TestStartSurvivesPowerLossAtEveryStep(t *testing.T) {
 }
 
 func TestDamageMetWhileServingEndsTheServerForGood(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	r.recordSome(200)
 	must(t, r.store.db.Compact(t.Context(), key{0}, afterLinks, false))
 	levels, err := r.store.db.SSTables()
@@ -439,7 +439,7 @@ func TestUnwritableMarkStopsNoCall(t *testing.T) {
 }
 
 func TestVerifyReadsEveryTableOfARestoredStore(t *testing.T) {
-	r := newRig(t, everyRecordSettings...)
+	r := newEmbeddedRig(t, everyRecordSettings...)
 	writeEveryRecord(r)
 	dir, err := restoreInto(t, r.backup())
 	must(t, err)

@@ -149,7 +149,7 @@ func TestErasureIsFinishedAfterPowerLossAtAnyStep(t *testing.T) {
 }
 
 func TestOnlyItsOwnUserWaitsForAnErasure(t *testing.T) {
-	r, c := newRig(t), erasureCases["member"]
+	r, c := newEmbeddedRig(t), erasureCases["member"]
 	secret, _ := c.write(r)
 	end, err := r.ledger.erasures.turn.takeTurn(t.Context())
 	must(t, err)

@@ -45,7 +45,7 @@ func writeFormatOne(r *rig) (export string) {
 }
 
 func TestMigrationSurvivesPowerLossAtEveryStep(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	export := writeFormatOne(r)
 	r.shut()
 

@@ -15,7 +15,7 @@ func (r *rig) recordKeyed(from, to int) reply {
 }
 
 func TestReceiptsAreFoundWhileTheFilterIsRebuilt(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	for week := range 3 {
 		r.recordKeyed(1000*week, 1000*week+1000).want(200, `"duplicates":0`)
 		r.advance(7 * oneDay)
@@ -46,7 +46,7 @@ func TestReceiptsAreFoundWhileTheFilterIsRebuilt(t *testing.T) {
 }
 
 func TestRenewedReceiptIsStoredOnce(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	id := r.hold("7", 1, keyed("k")).want(201).field("hold_id")
 	r.advance(8 * oneDay)
 	r.hold("7", 1, keyed("k")).want(201, `"hold_id":"`+id+`"`)

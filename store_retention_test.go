@@ -48,7 +48,7 @@ func TestRetentionGivesSpaceBackAndChangesNoTotal(t *testing.T) {
 }
 
 func TestReceiptsAndHoldsGoAfterTheir35Days(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	for batch := range 5 {
 		events := make([]string, maxBatchEvents)
 		for i := range events {

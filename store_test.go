@@ -102,7 +102,7 @@ func saveSample(t *testing.T, dir string) {
 }
 
 func TestSampleCoversEveryTable(t *testing.T) {
-	r := newRig(t, everyRecordSettings...)
+	r := newEmbeddedRig(t, everyRecordSettings...)
 	writeEveryRecord(r)
 	for _, table := range []byte{
 		tableAudit, tableEvents, tableHolds, tableKeyIDs, tableKeyHashes, tableAlerted, tableMeta, tableReferences,
@@ -113,7 +113,7 @@ func TestSampleCoversEveryTable(t *testing.T) {
 }
 
 func TestNewerFormatIsRefusedByName(t *testing.T) {
-	r := newRig(t)
+	r := newEmbeddedRig(t)
 	must(t, r.store.write(func(c *writes) { c.putMetaNumber(metaFormat, 99) }))
 	r.shut()
 	contains(t, fmt.Sprint(r.tryOpen()), "format version 99", "upgrade meterd")

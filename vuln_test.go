@@ -194,7 +194,7 @@ func TestV12_QuotasAreNotPublic(t *testing.T) {
 }
 
 func TestV13_NoRaceBetweenCheckAndCharge(t *testing.T) {
-	r, log := newSwitchedRig(t)
+	r := newRig(t)
 	r.cache = 0 // every idle account is evicted, so loads race with charges too
 	r.restart("DEFAULT_DAILY_LIMIT=50")
 	r.setQuota("known", `"daily_limit":50`)
@@ -203,7 +203,12 @@ func TestV13_NoRaceBetweenCheckAndCharge(t *testing.T) {
 		r.status(user).want(200, `"used":50`)
 	}
 
+	equal(t, "events", r.verified(), 100)
+
 	// The same race held open: the charge that takes the last room has not reached pebble.
+	r, log := newSwitchedRig(t)
+	r.cache = 0
+	r.restart("DEFAULT_DAILY_LIMIT=50")
 	log.stall()
 	resume := sync.OnceFunc(log.resume)
 	defer resume()
@@ -218,7 +223,7 @@ func TestV13_NoRaceBetweenCheckAndCharge(t *testing.T) {
 	eventually(t, "all three are under way", func() bool { return r.store.queued.Load() == 3 })
 	resume()
 	equal(t, "statuses", [3]int{(<-syncing).status, (<-winner).status, (<-loser).status}, [3]int{200, 200, 429})
-	equal(t, "events", r.verified(), 102)
+	equal(t, "events", r.verified(), 2)
 }
 
 func TestV14_WeakOrSharedKeysStopStartUp(t *testing.T) {
@@ -449,7 +454,9 @@ func TestV27_DeadKeysFailAtOnce(t *testing.T) {
 			r.gate("/gate", apiKeyPrefix+strconv.Itoa(i), "/a").want(401)
 		}
 	})
-	equal(t, "cached keys", len(r.ledger.keyOwners.owners), 1)
+	if r.ledger != nil {
+		equal(t, "cached keys", len(r.ledger.keyOwners.owners), 1)
+	}
 	r.gate("/gate", lasting, "/a").want(200)
 }
 
