@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +20,9 @@ var everyRecordSettings = []string{
 }
 
 // sampleIDs are the values that were random when a sample store was written.
-type sampleIDs struct{ Key, KeyID, Event, OpenHold, SettledHold, ReleasedHold string }
+type sampleIDs struct {
+	Key, KeyID, Event, OpenHold, SettledHold, ReleasedHold, Heir string `json:",omitzero"`
+}
 
 // writeEveryRecord leaves a record in every table, some in pebble's tables and some only in its log.
 func writeEveryRecord(r *rig) (ids sampleIDs) {
@@ -73,43 +76,114 @@ func readEveryRecord(r *rig, ids sampleIDs) {
 	equal(r.t, "events", r.verified(), 1006)
 }
 
+// writeFormat2Records leaves what format 2 brought: meters, grants, a pool, past terms and an erased member.
+func writeFormat2Records(r *rig) (ids sampleIDs) {
+	r.t.Helper()
+	r.setTime("2027-02-20T12:00:00Z")
+	writePoolAndGrants(r)
+	r.setPlan("gold", `"limits":[{"meter":"tokens","per":"month","limit":40,"enforce":false}]`)
+	r.setQuota("cy", `"plan":"gold"`)
+	r.record("cy", "chat", tokens(50)).want(201)
+	r.setQuota("gone", `"parent":"acme"`)
+	r.record("gone", "chat", tokens(8)).want(201)
+
+	r.setTime(testStart)
+	r.setPlan("gold", `"limits":[{"meter":"tokens","per":"month","limit":7,"stop_all":true}]`)
+	r.setPlan("free")
+	r.setQuota("cy", `"next_plan":"free","next_plan_on":"2027-04-01"`)
+	r.grantTokens("cy", 9, `"expires_at":"2027-06-01T00:00:00Z"`, `"reason":"goodwill"`, keyed("pack"))
+	r.admin().delete("/grants/" + r.grantTokens("cy", 3)).want(204)
+	must(r.t, r.store.db.Flush())
+	ids.Heir = r.erase("gone")
+	ids.Event = r.record("bob", "chat", tokens(110), keyed("pooled")).want(201).field("event_id")
+	ids.OpenHold = r.hold("bob", 1, tokens(6)).want(201).field("hold_id")
+	ids.Key, ids.KeyID = r.newKey("ann")
+	r.gate(gatePath, ids.Key, "/orders").want(200)
+	return ids
+}
+
+func readFormat2Records(r *rig, ids sampleIDs) {
+	r.t.Helper()
+	equal(r.t, "events", r.verified(), 7)
+	r.admin().get("/meters").want(200, `"meters":[{},{},{"name":"tokens","unit":"tokens"}]`)
+	r.admin().delete("/meters/tokens").want(409)
+	contains(r.t, r.export("period=2027-02&group=meter"),
+		"acme,2027-02-01,2027-02-28,,tokens,128,100,28,0,", "ann,2027-02-01,2027-02-28,,tokens,15,10,5,0,", "cy,2027-02-01,2027-02-28,gold,tokens,50,40,0,10,")
+	contains(r.t, r.export("from=2027-02-01&to=2027-02-28"), ids.Heir+",2027-02-20,chat,1,1")
+	contains(r.t, r.breakdown("acme", "date=2027-02-20").want(200, `"member_count":3`).text, ids.Heir)
+	r.admin().get("/quotas?parent=acme").want(200, `"quotas":[{"user_id":"ann"},{"user_id":"bob"}]`)
+	r.status("cy").want(200, `"next_plan":"free","next_plan_on":"2027-04-01"`)
+	r.wantLimit("cy", `"meter":"tokens","limit":7,"stop_all":true,"credit":9`)
+	r.wantLimit("acme", `"meter":"tokens","used":110,"held":6,"credited":10`)
+	r.admin().get("/grants?user_id=cy").want(200, `"grants":[{},{}]`)
+	contains(r.t, r.admin().get("/grants?user_id=cy").text, `"withdrawn":3`, `"expires_at":"2027-06-01T00:00:00Z","reason":"goodwill"`)
+	r.admin().get("/usage/ann/events").want(200, `"events":[{"parent":"acme","key_id":"`+ids.KeyID+`"}]`)
+
+	r.record("bob", "chat", tokens(110), keyed("pooled")).want(201, `"duplicate":true,"event_id":"`+ids.Event+`"`)
+	r.void("bob", ids.Event).want(200, `"credited":{"tokens":10},"idempotency_key":"pooled"`)
+	r.wantGrants("acme", `"drawn":28`)
+	r.settle(ids.OpenHold, 1).invalid("quantities")
+	r.machine().post("/holds/"+ids.OpenHold+"/settle", "{%s}", tokens(5)).want(200)
+	r.erase("bob")
+	equal(r.t, "events", r.verified(), 4)
+}
+
+// A samplePart is a store and its backup, in a directory of each sample since some format.
+type samplePart struct {
+	dir   string
+	since int
+	write func(*rig) sampleIDs
+	read  func(*rig, sampleIDs)
+}
+
+var sampleParts = []samplePart{{".", 1, writeEveryRecord, readEveryRecord}, {"meters", 2, writeFormat2Records, readFormat2Records}}
+
+func (p samplePart) in(version int) string {
+	return filepath.Join(fmt.Sprint("testdata/format-", version), p.dir)
+}
+
 // Every release must open the samples of all earlier formats. They are never rewritten.
 func TestSampleOfEveryFormatOpens(t *testing.T) {
-	if *writeSample {
-		saveSample(t, fmt.Sprintf("testdata/format-%d", formatVersion))
-	}
-	for version := 1; version <= formatVersion; version++ {
-		sample := fmt.Sprintf("testdata/format-%d", version)
-		encoded, err := os.ReadFile(filepath.Join(sample, "ids.json"))
-		must(t, err)
-		var ids sampleIDs
-		must(t, json.Unmarshal(encoded, &ids))
-		for _, dir := range openableCopies(t, sample) {
-			readEveryRecord(rigOnDisk(t, dir, everyRecordSettings[1:]...), ids)
+	for _, part := range sampleParts {
+		if *writeSample {
+			part.save(t)
+		}
+		for version := part.since; version <= formatVersion; version++ {
+			encoded, err := os.ReadFile(filepath.Join(part.in(version), "ids.json"))
+			must(t, err)
+			var ids sampleIDs
+			must(t, json.Unmarshal(encoded, &ids))
+			for _, dir := range openableCopies(t, part.in(version)) {
+				part.read(rigOnDisk(t, dir, everyRecordSettings[1:]...), ids)
+			}
 		}
 	}
 }
 
-func saveSample(t *testing.T, dir string) {
+func (p samplePart) save(t *testing.T) {
 	t.Helper()
+	dir := p.in(formatVersion)
 	must(t, os.Mkdir(dir, 0o750))
 	r := rigOnDisk(t, dir, everyRecordSettings...)
-	ids, err := json.Marshal(writeEveryRecord(r))
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "ids.json"), ids, 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "ids.json"), []byte(toJSON(p.write(r))), 0o600))
 	must(t, os.WriteFile(filepath.Join(dir, "backup"), []byte(r.backup()), 0o600))
 	r.shut()
 }
 
 func TestSampleCoversEveryTable(t *testing.T) {
-	r := newEmbeddedRig(t, everyRecordSettings...)
-	writeEveryRecord(r)
-	for _, table := range []byte{
-		tableAudit, tableEvents, tableHolds, tableKeyIDs, tableKeyHashes, tableAlerted, tableMeta, tableReferences,
-		tableKeyOwners, tablePlans, tableStandings, tableReceipts, tableCounters, tableDays, tableVoids, tableOutbox,
-	} {
-		equal(t, fmt.Sprintf("table %c is empty", table), r.records(table) == 0, false)
+	var tables []byte
+	for _, part := range sampleParts {
+		r := newEmbeddedRig(t, everyRecordSettings...)
+		part.write(r)
+		for k := range r.contents() {
+			tables = append(tables, k[0])
+		}
 	}
+	slices.Sort(tables)
+	equal(t, "tables", string(slices.Compact(tables)), string([]byte{
+		tableAudit, tableCounters, tableDays, tableEvents, tableReferences, tableGrants, tableHolds, tableKeyIDs, tableGrantOwners, tableKeyHashes,
+		tableAlerted, tableMeta, tableKeyOwners, tablePlans, tableStandings, tableMembers, tableMeters, tableVoids, tableOutbox, tableReceipts, tableMemberships,
+	}))
 }
 
 func TestNewerFormatIsRefusedByName(t *testing.T) {
