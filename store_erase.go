@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2"
 )
 
 // An erasure's update only notes it in tableErasures. From then on the accounts of its user and its heir cannot
@@ -235,33 +237,41 @@ func (e *eraser) removeByDay(table byte) error {
 // eachEventOf follows a user's links on a day, as far as retention has left them.
 func (e *eraser) eachEventOf(user userID, d day, visit func(*storedEvent, *storedDay) error) error {
 	row, err := e.day(user, d)
-	for next := row.newest; next != 0 && err == nil; {
-		k := eventKey(d, next)
-		value, found, getErr := e.get(k)
-		if !found {
-			return getErr
-		}
-		var ev storedEvent
-		if ev, err = decodeEvent(k, value); err == nil {
-			next, err = ev.previous, visit(&ev, &row)
-		}
+	if err != nil {
+		return err
 	}
-	return err
+	return e.iterate(eventPrefix(d), eventPrefix(d+1), func(it *pebble.Iterator) error {
+		for next := row.newest; next != 0 && seekExactly(it, eventKey(d, next)); {
+			ev, err := decodeEvent(it.Key(), it.Value())
+			if err == nil {
+				next, err = ev.previous, visit(&ev, &row)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return it.Error()
+	})
 }
 
-func (e *eraser) removeEvents(days []day) (err error) {
-	for i := 0; i < len(days) && err == nil; i++ {
-		err = e.eachEventOf(e.user, days[i], func(ev *storedEvent, row *storedDay) error {
-			e.w.delete(eventKey(ev.day, ev.position()))
-			e.w.delete(voidKey(ev.day, ev.position()))
-			// Each commit leaves the day's row pointing at the events that are left.
-			if row.newest = ev.previous; row.newest == 0 || e.w.isLarge() {
-				e.w.putDay(e.user, row)
-			}
-			return e.commitIfLarge()
-		})
-	}
-	return err
+func seekExactly(it *pebble.Iterator, k key) bool { return it.SeekGE(k) && bytes.Equal(it.Key(), k) }
+
+func (e *eraser) removeEvents(days []day) error {
+	return e.iterate(key{tableVoids}, key{tableVoids + 1}, func(voids *pebble.Iterator) (err error) {
+		for i := 0; i < len(days) && err == nil; i++ {
+			err = e.eachEventOf(e.user, days[i], func(ev *storedEvent, row *storedDay) error {
+				if e.w.delete(eventKey(ev.day, ev.position())); seekExactly(voids, voidKey(ev.day, ev.position())) {
+					e.w.delete(voids.Key())
+				}
+				// Each commit leaves the day's row pointing at the events that are left.
+				if row.newest = ev.previous; row.newest == 0 || e.w.isLarge() {
+					e.w.putDay(e.user, row)
+				}
+				return firstError(voids.Error(), e.commitIfLarge())
+			})
+		}
+		return err
+	})
 }
 
 func (e *eraser) leavePools(days []day) error {

@@ -91,10 +91,11 @@ func TestPurgeLeavesTheErasedIDInNoFile(t *testing.T) {
 	}
 }
 
-// Deletions that overlap nothing are moved to the last level whole, and a view keeps what it can see through any compaction.
+// A view keeps what it can see through any compaction, which leaves that in the last level.
 func TestPurgeReachesTheLastLevelAndOutwaitsAView(t *testing.T) {
 	dir, c := t.TempDir(), erasureCases["plain"]
 	r := rigOnDisk(t, dir)
+	fillEndpoints(r, "other", "e", maxDayEndpoints) // pebble itself rewrites a table that is mostly deletions.
 	r.record(c.user, "a").want(201)
 	view := r.store.db.NewSnapshot()
 	r.erase(c.user)
@@ -122,7 +123,7 @@ func TestErasureIsFinishedAfterPowerLossAtAnyStep(t *testing.T) {
 		}
 		r.open()
 		c.write(r)
-		r.batch(slices.Repeat([]string{usageBody(c.user, "many")}, 300)...).want(200)
+		r.batch(slices.Repeat([]string{usageBody(c.user, "many")}, 900)...).want(200)
 		exports := r.everyExport(c.user)
 		r.store.memory.memTable = 8 << 10 // It makes the commits small.
 		recording.Store(true)

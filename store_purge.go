@@ -37,15 +37,37 @@ func (l *embeddedLedger) purgeIfDue(ctx context.Context) error {
 
 // purge takes all that has been deleted or overwritten out of the store's files.
 func (s *store) purge(ctx context.Context) error {
-	for _, step := range []func(context.Context) error{s.outwaitViews, s.compactAll, s.rewriteTables, s.replaceLogs} {
-		if err := firstError(ctx.Err(), s.needRoom(roomForAdmin)); err != nil {
-			return err
-		}
-		if err := s.orFailure(func() error { return step(ctx) }); err != nil {
-			return err
+	if err := s.rewriteTables(ctx); err != nil {
+		return err
+	}
+	return s.replaceLogs(ctx)
+}
+
+// rewriteTables replaces every table. A compaction may move one to the last level as it is, with the keys of
+// its deletions, and rewrites one there only to merge something into it. So this deletes the range keys
+// of the whole store: there are none, but the deletion overlaps every table on its way down.
+func (s *store) rewriteTables(ctx context.Context) error {
+	old, err := s.tables()
+	if err != nil {
+		return err
+	}
+	if err := s.write(func(w *writes) { _ = w.batch.RangeKeyDelete(key{0}, afterLinks, nil) }); err != nil {
+		return err
+	}
+	if err := s.outwaitViews(ctx); err != nil {
+		return err
+	}
+	if err := s.compactAll(ctx); err != nil {
+		return err
+	}
+	current, err := s.tables()
+	for _, table := range current {
+		// A piece of the deletion that is left may end at a key of an old table.
+		if table.Properties.NumRangeKeyDels > 0 || slices.ContainsFunc(old, func(o pebble.SSTableInfo) bool { return o.FileNum == table.FileNum }) {
+			return errors.New("a table was not rewritten after an erasure, so all will be again")
 		}
 	}
-	return nil
+	return err
 }
 
 // outwaitViews waits for the views that are open now, since a compaction keeps what they can see.
@@ -68,7 +90,7 @@ func (s *store) outwaitViews(ctx context.Context) error {
 }
 
 func (s *store) tables() ([]pebble.SSTableInfo, error) {
-	levels, err := s.db.SSTables()
+	levels, err := s.db.SSTables(pebble.WithProperties())
 	return slices.Concat(levels...), err
 }
 
@@ -90,31 +112,8 @@ func (s *store) compactAll(ctx context.Context) error {
 	return s.db.Compact(ctx, from, afterLinks, false)
 }
 
-// rewriteTables replaces every table. A compaction may move one to the last level as it is, with the keys of
-// its deletions, and rewrites one there only to merge something into it. So this deletes the range keys
-// of the whole store: there are none, but the deletion overlaps every table on its way down.
-func (s *store) rewriteTables(ctx context.Context) error {
-	old, err := s.tables()
-	if err != nil {
-		return err
-	}
-	if err := s.write(func(w *writes) { _ = w.batch.RangeKeyDelete(key{0}, afterLinks, nil) }); err != nil {
-		return err
-	}
-	if err := s.compactAll(ctx); err != nil {
-		return err
-	}
-	current, err := s.tables()
-	for _, table := range current {
-		if slices.ContainsFunc(old, func(o pebble.SSTableInfo) bool { return o.FileNum == table.FileNum }) {
-			return errors.New("a table was not rewritten after an erasure, so all will be again")
-		}
-	}
-	return err
-}
-
-// replaceLogs gets rid of the present logs and MANIFESTs, which lists the first and last key of every table that
-// there has been. pebble has no call for that, but starts new ones as it flushes and compacts.
+// replaceLogs gets rid of the present logs and MANIFESTs. The latter have the first and last key of every
+// table that there has been. pebble has no call for that, but starts new ones as it flushes and compacts.
 func (s *store) replaceLogs(ctx context.Context) error {
 	s.freshLogs.Store(true)
 	defer s.freshLogs.Store(false)
