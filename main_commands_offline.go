@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -49,13 +50,15 @@ func runVerify(ctx context.Context, in *invocation) error {
 	if _, marked, err := options.readMark(); err == nil && !marked && !options.showsStore() {
 		return fmt.Errorf("DATA_DIR %s holds no store", in.config.dataDir)
 	}
-	// Nothing is written, so an interrupted check need not be waited for.
+	scratch := filepath.Join(os.TempDir(), "meterd-"+rand.Text()) // Only a store of format 1 needs it.
+	defer os.RemoveAll(scratch)
+	// The store is not written, so an interrupted check need not be waited for.
 	var summary string
 	var err error
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		summary, err = in.verify(ctx, dir)
+		summary, err = in.verify(ctx, dir, scratch)
 	}()
 	select {
 	case <-done:
@@ -71,7 +74,7 @@ func runVerify(ctx context.Context, in *invocation) error {
 	return err
 }
 
-func (in *invocation) verify(ctx context.Context, dir string) (summary string, err error) {
+func (in *invocation) verify(ctx context.Context, dir, scratch string) (summary string, err error) {
 	s, err := in.openStore(dir, true)
 	if err != nil {
 		return "", err
@@ -83,15 +86,13 @@ func (in *invocation) verify(ctx context.Context, dir string) (summary string, e
 	}
 	checked := s
 	if isOld {
-		scratch, err := os.MkdirTemp("", "meterd")
-		if err != nil {
-			return "", err
+		if err := os.Mkdir(scratch, 0o700); err != nil {
+			return "", fmt.Errorf("a store of format 1 is checked through a copy; set TMPDIR to a directory with room for it: %w", err)
 		}
-		defer os.RemoveAll(scratch)
 		if checked, err = migratedCopy(ctx, scratch, s.eachPair); err != nil {
 			return "", err
 		}
-		defer checked.close() //nolint:errcheck // It is thrown away.
+		defer checked.close()
 	}
 	return in.check(ctx, func(step func() error) (*verification, error) {
 		result, err := checked.verify(step)
@@ -212,7 +213,7 @@ func (in *invocation) load(ctx context.Context, backup *backupFile, into ledger,
 		if err != nil {
 			return "", err
 		}
-		defer s.close() //nolint:errcheck // It is thrown away.
+		defer s.close()
 		records = s.records
 	}
 	if summary, err = in.check(ctx, func(step func() error) (*verification, error) { return verifyRecords(records, step) }); err != nil {

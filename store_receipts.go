@@ -44,23 +44,6 @@ func (r reader) daysIn(table byte, days span) (found []day, err error) {
 	return found, err
 }
 
-// eachReceipt leaves out those that have lapsed.
-func (r reader) eachReceipt(visit func(userID, *receipt) error) error {
-	horizon, err := r.receiptHorizon()
-	if err != nil {
-		return err
-	}
-	return r.scan(key{tableReceipts}, key{tableReceipts + 1}, func(k key, value []byte) error {
-		parts := keyDecoder(k)
-		_, user := parts.keyDay(), parts.keyUser()
-		kept, err := decodeReceipt(idempotencyKey(parts.data), value)
-		if err = firstError(parts.err, err); err != nil || kept.lapsed(horizon) {
-			return err
-		}
-		return visit(user, kept)
-	})
-}
-
 // A receiptIndex says where a receipt may be. Nearly every key is new, and for those it spares the store any read.
 type receiptIndex struct {
 	horizon atomic.Int64 // in Unix milliseconds
