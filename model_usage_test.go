@@ -166,9 +166,9 @@ func (m *model) holdPastTheCycle(u *modelUser) {
 func (m *model) waitOutARefusal(u *modelUser) {
 	e := m.eventNow(u, m.anyCall())
 	check := func() reply { return m.machine().send("POST", "/usage/check", e.body()) }
-	wait := time.Second * decodeReply[struct {
-		Seconds time.Duration `json:"retry_after"`
-	}](check()).Seconds
+	wait := time.Second * time.Duration(decodeReply[struct {
+		Seconds int `json:"retry_after"`
+	}](check()).Seconds)
 	for _, payer := range payers(u, u.parent) {
 		expires := func(g *modelGrant) bool { return m.left(g, m.now()) != m.left(g, m.now().Add(wait)) }
 		if wait == 0 || payer.nextPlan != "" || slices.ContainsFunc(payer.grants, expires) {
