@@ -57,9 +57,11 @@ func readEveryRecord(r *rig, ids sampleIDs) {
 	r.admin().get("/audit").want(200, `"entries":[{"action":"usage.close"},{},{},{},{},{"action":"plan.set"}]`)
 	r.admin().get("/usage/7/events").want(200, `"events":[{"quantity":20},{"void_reason":"sent by mistake"}]`)
 	r.admin().get("/usage/7/events?date=2027-03-08").want(200, `"events":[{"endpoint":"POST /é","occurred_at":"2027-03-08T10:00:00.5Z"}]`)
-	keptFrom, err := r.store.metaDay(metaKeptFrom)
-	must(r.t, err)
-	equal(r.t, "events are kept from", keptFrom.String(), "2027-02-03")
+	must(r.t, r.meter.ledger.read(r.t.Context(), func(v view) error {
+		keptFrom, err := v.eventsKeptFrom()
+		equal(r.t, "events are kept from", keptFrom.String(), "2027-02-03")
+		return err
+	}))
 	r.admin().get("/usage/org_1/events?limit=1").want(200, `"events":[{"endpoint":"folded"}]`)
 	equal(r.t, "invoices", r.export("period=2027-03"),
 		"user_id,from,to,count,quantity\n7,2027-03-01,2027-03-09,1,4\n7,2027-03-10,2027-04-09,1,20\norg_1,2027-03-01,2027-03-31,1001,1001\n")
@@ -142,6 +144,13 @@ func (p samplePart) in(version int) string {
 	return filepath.Join(fmt.Sprint("testdata/format-", version), p.dir)
 }
 
+func (p samplePart) ids(t *testing.T, version int) (ids sampleIDs) {
+	t.Helper()
+	encoded, err := os.ReadFile(filepath.Join(p.in(version), "ids.json"))
+	must(t, firstError(err, json.Unmarshal(encoded, &ids)))
+	return ids
+}
+
 // Every release must open the samples of all earlier formats. They are never rewritten.
 func TestSampleOfEveryFormatOpens(t *testing.T) {
 	for _, part := range sampleParts {
@@ -149,12 +158,8 @@ func TestSampleOfEveryFormatOpens(t *testing.T) {
 			part.save(t)
 		}
 		for version := part.since; version <= formatVersion; version++ {
-			encoded, err := os.ReadFile(filepath.Join(part.in(version), "ids.json"))
-			must(t, err)
-			var ids sampleIDs
-			must(t, json.Unmarshal(encoded, &ids))
 			for _, dir := range openableCopies(t, part.in(version)) {
-				part.read(rigOnDisk(t, dir, everyRecordSettings[1:]...), ids)
+				part.read(rigOnDisk(t, dir, everyRecordSettings[1:]...), part.ids(t, version))
 			}
 		}
 	}
