@@ -11,9 +11,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"runtime"
-	"runtime/debug"
-	runtimemetrics "runtime/metrics"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -29,26 +26,11 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), endings...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	if os.Getenv("GOGC") == "" {
-		paceCollector(0)
-	}
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1) // A sync occupies one of them while it waits for the disk.
-	}
 	signal.Ignore(syscall.SIGPIPE)
-	if err := run(ctx, os.Args[1:], os.LookupEnv, os.Stdout, os.Stderr); err != nil {
+	if err := run(ctx, os.Args[1:], os.LookupEnv, os.Stdout, os.Stderr, (*config).tuneRuntime); err != nil {
 		fmt.Fprintln(os.Stderr, "meterd:", err)
 		os.Exit(1)
 	}
-}
-
-// paceCollector lets garbage grow to about 80 MiB, and runs again after each collection.
-// One fixed GOGC would collect a small heap too often, or let a large one double.
-func paceCollector(int) {
-	live := []runtimemetrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	runtimemetrics.Read(live)
-	debug.SetGCPercent(int(min(max(100*(80<<20)/(live[0].Value.Uint64()+1), 50), 150)))
-	runtime.AddCleanup(new([32]byte), paceCollector, 0)
 }
 
 // serve runs the server until ctx ends or the store fails.
@@ -71,7 +53,7 @@ func serve(ctx context.Context, in *invocation) error {
 			return fmt.Errorf("DATA_DIR: %w", err)
 		}
 	}
-	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, memory: shareMemory(defaultMemory)})
+	a, err := openApp(cfg, host{fs: vfs.Default, clock: time.Now, uptime: func() time.Duration { return time.Since(started) }, log: in.stderr, memory: shareMemory(cfg.memoryBytes())})
 	if err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func commands() []command {
 		{"backup", "FILE", "save a consistent copy of the running server's store; - is standard output", 1, 1, runBackup},
 		{"restore", "FILE", "fill an empty DATA_DIR from a backup, and check it", 1, 1, runRestore},
 		{"verify", "", "check for damage, and that counters, pools and grants agree with events, with the server stopped", 0, 0, runVerify},
-		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user, -format csv|jsonl", 0, 1, runExport},
+		{"export", "[FILE]", "save usage: -period YYYY-MM, or -from and -to; also -group user|meter|endpoint, -user-id, -format csv|jsonl", 0, 1, runExport},
 		{"health", "", "exit with 0 if the running server is healthy", 0, 0, runHealth},
 		{"version", "", "print the commit that this binary was built from", 0, 0, runVersion},
 	}
@@ -43,12 +43,12 @@ type invocation struct {
 	stdout, stderr io.Writer
 }
 
-func run(ctx context.Context, args []string, env environment, stdout, stderr io.Writer) error {
+func run(ctx context.Context, args []string, env environment, stdout, stderr io.Writer, tune func(*config)) error {
 	in := &invocation{exportQuery: url.Values{}, stdout: stdout, stderr: stderr}
 	flags := flag.NewFlagSet("meterd", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	for _, name := range []string{"from", "to", "period", "group", "format"} {
-		flags.Func(name, "", func(value string) error {
+	for _, name := range []string{"from", "to", "period", "group", "user_id", "format"} {
+		flags.Func(flagName(name), "", func(value string) error {
 			in.exportQuery.Set(name, value)
 			return nil
 		})
@@ -62,6 +62,7 @@ func run(ctx context.Context, args []string, env environment, stdout, stderr io.
 	if len(words) == 0 {
 		words = []string{"serve"}
 	}
+	tune(cfg)
 	in.config, in.args = cfg, words[1:]
 	for _, c := range commands() {
 		if c.name != words[0] {

@@ -17,7 +17,7 @@ import (
 // runCommand runs the program in this process, with no environment.
 func runCommand(args ...string) (output string, err error) {
 	var printed bytes.Buffer
-	err = run(context.Background(), args, lookupIn(nil), &printed, &printed)
+	err = run(context.Background(), args, lookupIn(nil), &printed, &printed, func(*config) {})
 	return printed.String(), err
 }
 

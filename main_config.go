@@ -22,6 +22,7 @@ type config struct {
 	tlsCert, tlsKey          string
 	dataDir, databaseURL     string
 	maxConnections           int
+	memoryMB                 int64
 
 	minFreeMB     int
 	webhookURL    string
@@ -54,6 +55,7 @@ func (c *config) settings() []setting {
 		{"RATE_IPV6_PREFIX", "64", "prefix length that IPv6 clients are grouped by", into(&c.ipv6Bits, between(1, 128))},
 		{"RATE_LIMIT_EXEMPT", "", "client addresses that are never limited", into(&c.exemptClients, parseAddressList)},
 		{"MAX_CONNECTIONS", "10000", "most open API connections", into(&c.maxConnections, between(1, 10_000_000))},
+		{"MEMORY_MB", "256", "memory that the process stays within; it sizes every cache", into(&c.memoryMB, between[int64](minMemoryMB, 1<<20))},
 		{"ACCESS_LOG", "errors", "requests to log: all, errors or off", into(&c.logFromStatus, parseAccessLog)},
 		{"GATE_USER_HEADER", "", "header in which the proxy names the user, in place of user keys", into(&c.gateUserHeader, parseHeaderName)},
 		{"GATE_REQUEST_ID_HEADER", "", "header in which the proxy names the request, so that asking twice charges once", into(&c.gateRequestIDHeader, parseHeaderName)},
