@@ -13,7 +13,7 @@ func gateEndpoint(method, uri string) (endpoint, error) {
 	if err != nil {
 		return "", err
 	}
-	return asked.endpointUnder(nil)
+	return asked.endpointUnder(limitSets{})
 }
 
 func TestMostSpecificPatternNamesTheCall(t *testing.T) {
@@ -59,7 +59,7 @@ func TestPatternsAsFrameworksWriteThem(t *testing.T) {
 			name := func(uri string) endpoint {
 				asked, err := parseTarget(method, uri, nil)
 				must(t, err)
-				name, err := asked.endpointUnder([]*limitSet{limits.set()})
+				name, err := asked.endpointUnder(limitSets{limits.set()})
 				must(t, err)
 				return name
 			}

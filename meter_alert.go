@@ -49,8 +49,8 @@ func (d *draft) raiseAlerts(ev *event) {
 	if len(d.alertPercents) == 0 {
 		return
 	}
-	cost := ev.tally()
-	for _, g := range d.measure(nil, ev.day, &cost, ev.endpoint) {
+	cost := ev.counterOf(d.user)
+	for _, g := range d.measure(nil, ev.day, &cost.tally, cost.endpoint) {
 		for _, percent := range d.alertPercents {
 			size := g.capacity()
 			threshold := (size*percent + 99) / 100

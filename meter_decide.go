@@ -42,8 +42,8 @@ var plainCall = &tally{total: total{1, 1}}
 
 // decide is where every limit is decided. A call passes only if every enforced limit of its user and
 // its pool has room. If several lack it, the one with the longest wait is the reason.
-func (d *draft) decide(name endpoint, cost *tally) decision {
-	gauges := d.gaugesFor(cost, func(*draft) []endpoint { return []endpoint{name} })
+func (d *draft) decide(name callName, cost *tally) decision {
+	gauges := d.gaugesFor(cost, []endpoint{name.own}, []endpoint{name.inPool})
 	v := verdict{allowed: true}
 	for i := range gauges {
 		g := &gauges[i]
@@ -68,13 +68,15 @@ func (d *draft) decide(name endpoint, cost *tally) decision {
 }
 
 // gaugesFor measures the user's limits and then the pool's, each with those of some endpoints.
-func (d *draft) gaugesFor(cost *tally, endpoints func(*draft) []endpoint) []gauge {
-	gauges := d.measure(nil, d.today, cost, endpoints(d)...)
-	if own := len(gauges); d.pool != nil {
-		gauges = d.pool.measure(gauges, d.today, cost, endpoints(d.pool)...)
-		for i := range gauges[own:] {
-			gauges[own+i].ofPool = true
-		}
+func (d *draft) gaugesFor(cost *tally, own, inPool []endpoint) []gauge {
+	if d.pool == nil {
+		return d.measure(nil, d.today, cost, own...)
+	}
+	gauges := d.measure(make([]gauge, 0, 5), d.today, cost, own...)
+	first := len(gauges)
+	gauges = d.pool.measure(gauges, d.today, cost, inPool...)
+	for i := first; i < len(gauges); i++ {
+		gauges[i].ofPool = true
 	}
 	return gauges
 }
@@ -104,10 +106,10 @@ func (d *decision) isInOverage() bool {
 }
 
 // survey decides a plain call, and measures all the limits on the given endpoints and on none.
-func (d *draft) survey(endpoints func(*draft) []endpoint) decision {
-	answer := d.decide("", plainCall)
-	if d.pool != nil || d.terms.sets() != [3]*limitSet{} {
-		answer.gauges = d.gaugesFor(nil, endpoints)
+func (d *draft) survey(own, inPool []endpoint) decision {
+	answer := d.decide(callName{}, plainCall)
+	if d.pool != nil || d.terms.sets() != (limitSets{}) {
+		answer.gauges = d.gaugesFor(nil, own, inPool)
 	}
 	for i := range answer.gauges {
 		g := &answer.gauges[i]
@@ -152,7 +154,11 @@ type userStatus struct {
 func (m *meter) status(ctx context.Context, user userID) (status userStatus, err error) {
 	err = m.update(ctx, scope{users: []userID{user}}, func(all drafts) error {
 		d := all.of(user)
-		status = userStatus{d.survey(func(of *draft) []endpoint { return of.terms.endpoints() }), d.terms.quota}
+		var inPool []endpoint
+		if d.pool != nil {
+			inPool = d.pool.terms.endpoints()
+		}
+		status = userStatus{d.survey(d.terms.endpoints(), inPool), d.terms.quota}
 		return nil
 	})
 	return status, err
@@ -162,7 +168,7 @@ func (m *meter) status(ctx context.Context, user userID) (status userStatus, err
 func (m *meter) check(ctx context.Context, u *usage) (answer decision, err error) {
 	err = m.update(ctx, scope{users: []userID{u.user}, calls: []*usage{u}}, func(all drafts) error {
 		d := all.of(u.user)
-		answer = d.decide(u.endpoint, new(u.tally()))
+		answer = d.decide(named(u.endpoint), new(u.tally()))
 		return d.checkQuantities(u.quantities)
 	})
 	return answer, err

@@ -35,18 +35,22 @@ type drafts []draft
 
 // of returns nil for a user whose account is not locked.
 func (all drafts) of(user userID) *draft {
-	if i, found := sort.Find(len(all), func(i int) int { return cmp.Compare(user, all[i].user) }); found {
+	if i := sort.Search(len(all), func(i int) bool { return all[i].user >= user }); i < len(all) && all[i].user == user {
 		return &all[i]
 	}
 	return nil
 }
 
-// joinPools links members to their pools, and returns the pools that are not locked yet.
+// joinPools links members, who are sorted, to their pools, and returns the pools that are not locked yet.
 func (all drafts) joinPools(members []userID) (missing moreUsers) {
-	for _, user := range members {
-		if d := all.of(user); d.terms.quota.Parent != "" {
-			if d.pool = all.of(d.terms.quota.Parent); d.pool == nil {
-				missing = append(missing, d.terms.quota.Parent)
+	for i := range all {
+		if len(members) == 0 || all[i].user != members[0] {
+			continue
+		}
+		members = members[1:]
+		if parent := all[i].terms.quota.Parent; parent != "" {
+			if all[i].pool = all.of(parent); all[i].pool == nil {
+				missing = append(missing, parent)
 			}
 		}
 	}

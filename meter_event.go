@@ -78,7 +78,7 @@ func (d *draft) charge(ev event, pool *draft) (ulid.ULID, error) {
 	}
 	own := counterName{ev.day, ownBook, ev.endpoint}
 	if pool != nil {
-		own.book, ev.pool, ev.pooledAs = memberBook, pool.user, pool.counterFor(counterName{ev.day, poolBook, ev.endpoint})
+		own.book, ev.pool, ev.pooledAs = memberBook, pool.user, pool.counterFor(counterName{ev.day, poolBook, cmp.Or(ev.pooledAs, ev.endpoint)})
 	}
 	ev.id, ev.user, ev.countedAs = d.account.newEventID(ev.day), d.user, d.counterFor(own)
 	for payer := range d.and(pool) {

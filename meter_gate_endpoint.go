@@ -80,8 +80,8 @@ func splitPath(path, separators string) (segments []string) {
 
 // endpointUnder names the target by the most specific pattern that matches it. Back ends read some
 // spellings in different ways, so each reading is tried, and they must not lead to two limits.
-func (t *target) endpointUnder(sets []*limitSet) (endpoint, error) {
-	if !slices.ContainsFunc(sets, func(s *limitSet) bool { return s != nil && len(s.patterns()) > 0 }) {
+func (t *target) endpointUnder(sets limitSets) (endpoint, error) {
+	if !slices.ContainsFunc(sets[:], func(s *limitSet) bool { return s != nil && len(s.patterns()) > 0 }) {
 		return t.name, nil
 	}
 	if strings.ContainsAny(t.rawPath, `\#`) {
@@ -109,7 +109,7 @@ func (t *target) endpointUnder(sets []*limitSet) (endpoint, error) {
 	return found, nil
 }
 
-func bestPattern(sets []*limitSet, method string, path []string) (best *pattern) {
+func bestPattern(sets limitSets, method string, path []string) (best *pattern) {
 	for _, s := range sets {
 		if s == nil {
 			continue

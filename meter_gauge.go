@@ -32,28 +32,34 @@ type gauge struct {
 func (d *draft) measure(gauges []gauge, on day, cost *tally, endpoints ...endpoint) []gauge {
 	limits := d.terms.limits(make([]limit, 0, usualLimits), endpoints...)
 	gauges = slices.Grow(gauges, len(limits))
+	var last *gauge
 	for i := range limits {
 		if l := &limits[i]; cost == nil || l.meter.isBuiltIn() || l.stopsAll || cost.of(l.meter) > 0 {
 			gauges = append(gauges, gauge{limit: *l, user: d.user})
-			d.fill(&gauges[len(gauges)-1], on)
+			g := &gauges[len(gauges)-1]
+			d.fill(g, on, last)
+			last = g
 		}
 	}
 	return gauges
 }
 
-func (d *draft) fill(g *gauge, on day) {
-	switch g.per {
-	case perDay:
-		g.days = span{on, on}
-	case perMonth:
-		g.days = d.terms.quota.Billing.cycle(on)
-	default:
+// fill takes the period from the last gauge if it can, since dates are slow to work out.
+func (d *draft) fill(g *gauge, on day, last *gauge) {
+	switch {
+	case g.per.isWindow():
 		w, _ := d.windowOf(&g.limit)
 		g.used, g.resets = w.used, w.ends
 		return
+	case last != nil && last.per == g.per:
+		g.days, g.resets, g.window = last.days, last.resets, last.window
+	default:
+		if g.days = (span{on, on}); g.per == perMonth {
+			g.days = d.terms.quota.Billing.cycle(on)
+		}
+		g.resets = d.calendar.start(g.days.to + 1)
+		g.window = g.resets.Sub(d.calendar.start(g.days.from))
 	}
-	g.resets = d.calendar.start(g.days.to + 1)
-	g.window = g.resets.Sub(d.calendar.start(g.days.from))
 	used := d.used(g.days, g.endpoint)
 	if g.used = used.of(g.meter); g.isAllowance() && g.size.isFinite() {
 		g.credited = used.credited.of(g.meter)

@@ -70,7 +70,7 @@ func (d *draft) hold(u *usage, first *receipt) (out outcome, err error) {
 		return out, nil
 	}
 	cost := u.tally()
-	if out.decision = d.decide(u.endpoint, &cost); !out.allowed {
+	if out.decision = d.decide(named(u.endpoint), &cost); !out.allowed {
 		return out, nil
 	}
 	for payer := range d.and(d.pool) {
@@ -93,7 +93,7 @@ func (d *draft) hold(u *usage, first *receipt) (out outcome, err error) {
 	for payer := range d.and(d.pool) {
 		payer.changes.newHold = h
 	}
-	d.admit(&out.decision, u.endpoint, &cost, true)
+	d.admit(&out.decision, named(u.endpoint), &cost, true)
 	out.id, out.expires = h.id, h.expires
 	return out, nil
 }

@@ -20,7 +20,8 @@ type ledger interface {
 	// one changes for each account, in the same order. It returns once they are durable.
 	//
 	// The accounts are sorted by user. If decide fails with moreUsers, it is called again with those
-	// as well. A ledger may add accounts unasked, to save that step. The last call of decide counts.
+	// as well. A ledger may add accounts unasked, to save that step. The last call of decide counts:
+	// a ledger may also run it again after lookups that it had not fetched yet, and on any goroutine.
 	//
 	// If decide or one of its lookups fails, nothing changes. After an error with
 	// codeStoreNotWriting, the changes are either all stored or all lost.

@@ -121,7 +121,10 @@ func (s *limitSet) all() []limit {
 
 // on returns the limits of one endpoint, or for "" those that have none.
 func (s *limitSet) on(name endpoint) []limit {
-	all := s.all()
+	if s == nil {
+		return nil
+	}
+	all := s.sorted
 	all = all[sort.Search(len(all), func(i int) bool { return compareFold(all[i].endpoint, name) >= 0 }):]
 	end := 0
 	for end < len(all) && compareFold(all[end].endpoint, name) == 0 {

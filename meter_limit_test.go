@@ -141,6 +141,20 @@ func TestGateReadsPatternsInTheListsOfMemberAndPool(t *testing.T) {
 	r.admin().get("/usage/7/events").want(200, fmt.Sprintf(`"events":[{"endpoint":"GET /files/*","key_id":%q}]`, id))
 }
 
+func TestMembersPatternTakesNoCallOutOfItsPools(t *testing.T) {
+	r := newRig(t)
+	r.setQuota("org", limits(entry("calls", "day", 2, `"endpoint":"GET /video/*"`), entry("calls", "hour", 5, `"endpoint":"GET /video/*"`)))
+	r.setQuota("7", `"parent":"org","endpoint_limits":{"GET /video/hd":9}`)
+	key, _ := r.newKey("7")
+	r.gate(gatePath, key, "/video/hd").want(200)
+	r.gate(gatePath, key, "/video/sd").want(200)
+	r.gate(gatePath, key, "/video/hd").want(429, `"refused_by":{"user_id":"org","used":2}`)
+	r.wantLimit("org", `"per":"hour","used":2`)
+	r.breakdown("7", "").want(200, `"breakdown":[{"endpoint":"GET /video/*"},{"endpoint":"GET /video/hd"}]`)
+	r.breakdown("org", "").want(200, `"breakdown":[{"endpoint":"GET /video/*","count":2}]`)
+	r.verified()
+}
+
 func TestWindowCountsRecordsAndHoldsAndIsCorrected(t *testing.T) {
 	r := newMeterRig(t)
 	r.setQuota("7", limits(entry("input", "minute", 100), entry("calls", "minute", 9)))

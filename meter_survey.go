@@ -14,7 +14,7 @@ type surveyor struct {
 }
 
 func (s *surveyor) survey(h history, use func(*decision, planName)) error {
-	if h.user().isErased() {
+	if h.user().isErased() || s.isPlainlyFine(h) {
 		return nil
 	}
 	d := s.draftOf(h, &s.unchanged)
@@ -34,14 +34,18 @@ func (s *surveyor) survey(h history, use func(*decision, planName)) error {
 		}
 		d.stored, limited = copied, copied.limitedEndpoints(t)
 	}
-	answer := d.survey(func(of *draft) []endpoint {
-		if of == d.pool {
-			return nil // The pool's own row shows those.
-		}
-		return limited
-	})
+	answer := d.survey(limited, nil) // The pool's own row shows its endpoints.
 	use(&answer, d.terms.quota.Plan)
 	return nil
+}
+
+// isPlainlyFine spares a decision for the many users who have only the default limit, and are far from it.
+func (s *surveyor) isPlainlyFine(h history) bool {
+	if h.quota() != noQuota || len(h.liveHolds().byExpiry) > 0 {
+		return false
+	}
+	today := gauge{limit: limit{size: s.defaultDaily}, used: h.used(span{s.today, s.today}, "").Quantity}
+	return today.state() == stateOK
 }
 
 func (s *surveyor) readPool(h history) error {

@@ -96,7 +96,10 @@ func (c *conditions) termsOf(q *quota) terms {
 	}, base.Limits, q}
 }
 
-func (t *terms) sets() [3]*limitSet { return [3]*limitSet{t.Endpoints.set(), t.planLimits, t.Limits} }
+// limitSets are a user's endpoint_limits, the plan's list and the quota's list.
+type limitSets [3]*limitSet
+
+func (t *terms) sets() limitSets { return limitSets{t.Endpoints.set(), t.planLimits, t.Limits} }
 
 // listed returns an endpoint as its limits spell it, or "" if it has none.
 func (t *terms) listed(name endpoint) endpoint {

@@ -166,7 +166,7 @@ func (d *draft) write(u *usage, steady *steadyClock) (out outcome, err error) {
 func (d *draft) repeat(first *receipt) outcome {
 	out := outcome{id: first.id, duplicate: true}
 	if first.operation != opRecord && first.operation != opSettle {
-		out.decision = d.decide(first.endpoint, new(first.tally()))
+		out.decision = d.decide(named(first.endpoint), new(first.tally()))
 		out.verdict = verdict{allowed: true, overLimit: out.isInOverage()}
 	}
 	return out
@@ -198,27 +198,45 @@ func (d *draft) record(u *usage) (out outcome, err error) {
 }
 
 func (d *draft) consume(u *usage) (out outcome, err error) {
-	ev, cost := u.event(d.today), u.tally()
+	ev, cost, name := u.event(d.today), u.tally(), named(u.endpoint)
 	if u.target != nil {
-		sets := make([]*limitSet, 0, 6)
-		for payer := range d.and(d.pool) {
-			sets = append(sets, new(payer.terms.sets())[:]...)
-		}
-		if ev.endpoint, err = u.target.endpointUnder(sets); err != nil {
+		if name, err = d.nameTarget(u.target); err != nil {
 			return out, err
 		}
 	}
-	if out.decision = d.decide(ev.endpoint, &cost); out.allowed {
-		d.admit(&out.decision, ev.endpoint, &cost, false)
+	if out.decision = d.decide(name, &cost); out.allowed {
+		d.admit(&out.decision, name, &cost, false)
+		ev.endpoint, ev.pooledAs = name.own, name.inPool
 		out.id, err = d.charge(ev, d.pool)
 	}
 	return out, err
 }
 
+// A callName is a call's endpoint under its user's limits and under its pool's. Only at the gate can the two differ.
+type callName struct{ own, inPool endpoint }
+
+func named(name endpoint) callName { return callName{name, name} }
+
+// nameTarget lets the member and the pool each use its own patterns, so that neither's can take a call out of the other's.
+func (d *draft) nameTarget(t *target) (callName, error) {
+	own, err := t.endpointUnder(d.terms.sets())
+	if d.pool == nil || err != nil {
+		return named(own), err
+	}
+	inPool, err := t.endpointUnder(d.pool.terms.sets())
+	switch {
+	case d.terms.listed(own) == "":
+		own = inPool
+	case d.pool.terms.listed(inPool) == "":
+		inPool = own
+	}
+	return callName{own, inPool}, err
+}
+
 // admit counts an allowed call in its windows, and in the gauges that its answer shows.
-func (d *draft) admit(answer *decision, name endpoint, cost *tally, isHold bool) {
-	for payer := range d.and(d.pool) {
-		payer.countAdmitted(name, cost)
+func (d *draft) admit(answer *decision, name callName, cost *tally, isHold bool) {
+	if d.countAdmitted(name.own, cost); d.pool != nil {
+		d.pool.countAdmitted(name.inPool, cost)
 	}
 	for i := range answer.gauges {
 		answer.gauges[i].take(cost.of(answer.gauges[i].meter), isHold)
