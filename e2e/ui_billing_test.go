@@ -131,7 +131,7 @@ func TestUIFollowsTheServerAcrossMidnightIntoANewMonth(t *testing.T) {
 	// The browsers start first, since that may take longer than the day has left.
 	customer, billing := startBrowser(t), startBrowser(t)
 	midnight := dayOfThisMonth(1, 0).AddDate(0, 1, 0)
-	s := startSiteAt(t, midnight.Add(-15*time.Second))
+	s := startSiteAt(t, midnight.Add(-20*time.Second))
 	origin := s.url("")
 	customer.watch(origin)
 	billing.watch(origin)

@@ -75,16 +75,20 @@ func TestUITellsACustomerWhatIsLeftOrWhyNot(t *testing.T) {
 	s := startSiteAt(t, dayOfThisMonth(10, 12))
 	s.seedEveryState()
 	s.record(seedEvent{"some", "GET /a", 337, s.now}, seedEvent{"tight", "GET /a", 337, s.now}, seedEvent{"both", "GET /a", 10, s.now},
-		seedEvent{"seven", "GET /7", 10, s.now})
+		seedEvent{"seven", "GET /7", 10, s.now}, seedEvent{"twice", "GET /7", 10, s.now})
 	s.spend("/holds", "some", `"endpoint":"GET /a","quantity":120`)
 	s.setQuota(`{"user_id":"tight","monthly_limit":400}`)
 	s.setQuota(`{"user_id":"both","daily_limit":10,"monthly_limit":10}`)
 	s.setQuota(`{"user_id":"seven","endpoint_limits":{"GET /1":10,"GET /2":10,"GET /3":10,"GET /4":10,"GET /5":10,"GET /6":10,"GET /7":10}}`)
+	s.setQuota(`{"user_id":"basic","endpoint_limits":{"POST /video":0}}`)
+	s.setQuota(`{"user_id":"twice","endpoint_limits":{"GET /7":10},"limits":[{"meter":"calls","per":"month","endpoint":"GET /7","limit":1}]}`)
 	b := visit(t, s.url(""))
 	for _, c := range []struct{ user, verdict, gauge string }{
 		{"some", "543 units left today", "45% 543 left of 1,000 337 used, 120 held"},
 		{"tight", "63 units left this cycle", "63 left of 400"},
 		{"seven", "Calls to GET /7 are refused: the limit of 10 units a day is reached. Try again in 1", "GET /7 100% 0 left of 10"},
+		{"twice", "Calls to GET /7 are refused: the limit of 1 call a cycle is reached", "0 left of 10"},
+		{"basic", "1,000 units left today, under the limit of 1,000 units a day. Calls to POST /video are refused: their limit is 0.", "0 left of 0"},
 		{"held", "Calls are refused: the limit of 1,000 units a day is reached, with 300 held. Try again in ", "0 left"},
 		{"both", "the limit of 10 units a cycle is reached. Try again in ", "0 left"},
 		{"paused", "Calls are refused: access is suspended. Waiting will not help.", "1,000 left"},

@@ -25,6 +25,9 @@ function sizeOf(gauge) {
 export const shareOf = (gauge) => takenOf(gauge) / sizeOf(gauge);
 export const excessOf = (gauge) => takenOf(gauge) - sizeOf(gauge);
 
+// A limit of 0 with nothing on it is a feature that the plan lacks, which is no cause for alarm.
+export const isLacking = (gauge) => gauge.limit === 0 && sizeOf(gauge) + takenOf(gauge) === 0;
+
 const ends = (left, right) => html("div", { class: "ends" }, left, right);
 const hint = (...text) => html("span", { class: "hint" }, text);
 
@@ -41,7 +44,7 @@ export function bar(gauge) {
     "aria-valuemax": size,
     "aria-valuenow": Math.min(takenOf(gauge), size),
     "aria-valuetext": `${formatNumber(takenOf(gauge))} of ${formatNumber(size)}`,
-  }, size === 0 ? fill(1, 1) : [fill(gauge.used, size), fill(gauge.held, size, { class: "held" })]);
+  }, fill(gauge.used, size), fill(gauge.held, size, { class: "held" }));
 }
 
 function headline(gauge) {
@@ -61,7 +64,7 @@ const details = ({ limit, used, held, credit = 0, credited = 0, enforce }) => [
 
 export function gaugeTile(gauge, zone, showSource) {
   const isIdleWindow = gauge.window_seconds && gauge.used === 0;
-  return html("div", { class: `gauge ${gauge.state}` },
+  return html("div", { class: `gauge ${isLacking(gauge) ? "" : gauge.state}` },
     ends(html("h3", {}, titleOf(gauge)), percentTaken(gauge)),
     html("p", { class: "muted" }, headline(gauge)),
     bar(gauge),

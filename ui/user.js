@@ -5,7 +5,7 @@ import { daysCard } from "./chart.js";
 import { html } from "./dom.js";
 import { erasureCard } from "./erasure.js";
 import { daysIn, formatDay, formatSpan } from "./format.js";
-import { gaugeTile, meterTitle } from "./gauge.js";
+import { gaugeTile, isLacking, meterTitle } from "./gauge.js";
 import { grantsCard } from "./grants.js";
 import { issueKeyButton, keysCard } from "./keys.js";
 import { membersCard } from "./members.js";
@@ -33,7 +33,7 @@ const badges = ({ plan, next_plan: nextPlan, next_plan_on: changeDay, parent, me
 
 function limitsCard({ limits, cycle, timezone }) {
   // A limit that is reached must not be folded away.
-  const rank = ({ state }) => (limits.length > fewGauges ? ["near", "overage", "full"].indexOf(state) : 0);
+  const rank = (gauge) => (limits.length > fewGauges && !isLacking(gauge) ? ["near", "overage", "full"].indexOf(gauge.state) : -1);
   const tiles = html("div", { class: "gauges" });
   const more = folded(tiles, limits.toSorted((a, b) => rank(b) - rank(a)), (gauge) => gaugeTile(gauge, timezone, isAdmin()), fewGauges);
   return card("Limits", note(`Billing cycle: ${formatSpan(cycle)}`), limits.length > 0 ? tiles : muted("No limits apply."), more);

@@ -3,7 +3,7 @@
 import { countdown } from "./clock.js";
 import { html } from "./dom.js";
 import { amountOf, formatNumber, isBuiltIn } from "./format.js";
-import { excessOf, periodOf, shareOf } from "./gauge.js";
+import { excessOf, isLacking, periodOf, shareOf } from "./gauge.js";
 import { badge, code } from "./widgets.js";
 
 // The server's states, worst first.
@@ -19,7 +19,7 @@ export function allowanceOf({ limit, meter, per, window_seconds: seconds, endpoi
   return [`${amountOf(limit, meter)} ${period}`, endpoint && [" on ", code(endpoint)]];
 }
 
-const limitName = (gauge) => [`the ${gauge.pool ? "pool’s " : ""}limit of `, allowanceOf(gauge)];
+const limitName = (gauge) => [`the ${gauge.pool ? "pool’s " : ""}limit of `, allowanceOf(gauge), (gauge.credit || gauge.credited) && " plus grants"];
 
 // causeOf says how a limit stands, as a clause that starts in lower case.
 export function causeOf(gauge) {
@@ -34,30 +34,39 @@ export const reasonOf = (reason) => ({ suspended: "access is suspended", open_ho
 const waitOf = (seconds, zone) => (seconds ? [" Try again ", countdown(seconds, zone), "."] : " Waiting will not help.");
 const sentence = (lead, ...rest) => html("p", {}, html("strong", {}, lead), rest);
 
-function partlyRefused(gauge, zone) {
-  const calls = ["Calls", gauge.endpoint && [" to ", code(gauge.endpoint)], !isBuiltIn(gauge.meter) && !gauge.stop_all && ` that use ${gauge.meter}`];
-  return sentence([calls, " are refused:"], " ", causeOf({ ...gauge, endpoint: "" }), ".", waitOf(gauge.retry_after, zone));
+const callsUnder = ({ endpoint, meter, stop_all: stopsAll }) =>
+  ["Calls", endpoint && [" to ", code(endpoint)], !isBuiltIn(meter) && !stopsAll && ` that use ${meter}`];
+
+// Of several full limits on the same calls, only the longest wait is true.
+function partlyRefused(full, zone) {
+  const waitFor = (gauge) => gauge.retry_after ?? Number.MAX_VALUE;
+  const longestLast = full.toSorted((a, b) => waitFor(a) - waitFor(b));
+  const byCalls = new Map(longestLast.map((gauge) => [html("p", {}, callsUnder(gauge)).textContent, gauge]));
+  return [...byCalls.values()].map((gauge) =>
+    sentence([callsUnder(gauge), " are refused:"], " ", causeOf({ ...gauge, endpoint: "" }), ".", waitOf(gauge.retry_after, zone)));
 }
 
-// Of the limits on all calls, the tightest is the one on units with the least left, or else the fullest.
+// The tightest limit on units is the one with the least left. Another meter's is named too if it is near, or if units have none.
 function roomLeft(limits) {
-  const binding = limits.filter(({ limit, enforce, endpoint }) => limit !== null && enforce && !endpoint);
+  const binding = limits.filter((gauge) => gauge.limit !== null && gauge.enforce && !gauge.endpoint && !gauge.window_seconds && !isLacking(gauge));
   const [onUnits] = binding.filter(({ meter }) => meter === "units").toSorted((a, b) => Number(a.remaining) - Number(b.remaining));
-  const [fullest] = binding.toSorted((a, b) => shareOf(b) - shareOf(a));
-  const tightest = new Set([onUnits, (!onUnits || fullest.state === "near" && fullest.meter !== "units") && fullest].filter(Boolean));
-  return [...tightest].map((gauge) =>
-    sentence(`${amountOf(gauge.remaining, gauge.meter)} left ${periodOf(gauge)}`, ", under ", limitName(gauge), gauge.credit > 0 && " and its grants", "."));
+  const [other] = binding.filter(({ meter }) => meter !== "units").toSorted((a, b) => shareOf(b) - shareOf(a));
+  return [onUnits, (!onUnits || other?.state === "near") && other].filter(Boolean).map((gauge) =>
+    sentence(`${amountOf(gauge.remaining, gauge.meter)} left ${periodOf(gauge)}`, ", under ", limitName(gauge), "."));
 }
 
 function sentencesOf({ allowed, reason, refused_by: cause, retry_after: wait, limits, timezone }) {
   if (!allowed) return [sentence("Calls are refused:", " ", cause ? causeOf(cause) : reasonOf(reason), ".", waitOf(wait, timezone))];
-  const inState = (wanted) => limits.filter(({ state }) => state === wanted);
+  const full = limits.filter(({ state }) => state === "full");
   const troubles = [
-    ...inState("full").map((gauge) => partlyRefused(gauge, timezone)),
-    ...inState("overage").map((gauge) => sentence("In overage:", " ", causeOf(gauge), ". This limit refuses no calls.")),
+    ...partlyRefused(full.filter((gauge) => !isLacking(gauge)), timezone),
+    ...limits.filter(({ state }) => state === "overage").map((gauge) => sentence("In overage:", " ", causeOf(gauge), ". This limit refuses no calls.")),
   ];
-  if (troubles.length === 0) return roomLeft(limits);
-  return [...troubles.slice(0, mostSentences), troubles.length > mostSentences && html("p", {}, `${troubles.length - mostSentences} more are below.`)];
+  const all = [
+    ...(troubles.length > 0 ? troubles : roomLeft(limits)),
+    ...full.filter(isLacking).map((gauge) => html("p", {}, callsUnder(gauge), " are refused: their limit is 0.")),
+  ];
+  return all.length > mostSentences ? [...all.slice(0, mostSentences), html("p", {}, "More limits are below.")] : all;
 }
 
 export function verdict(status) {
