@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/oklog/ulid/v2"
 )
 
@@ -17,6 +18,7 @@ type pgAccount struct {
 	*keptAccount
 	group    *pgGroup
 	id       userID
+	row      pgtype.TID // It cannot move while it is locked.
 	rowEpoch int64
 	now      time.Time // of the call that is being decided
 
@@ -74,7 +76,14 @@ func (a *pgAccount) day(d day) *storedDayCount {
 }
 
 func (a *pgAccount) hasCounter(name counterName) (has bool, counters int) {
-	return a.group.counters.get(a, name) != nil, a.day(name.day).counters
+	counted, fingerprint := a.day(name.day), name.fingerprint()
+	if has = slices.Contains(counted.names, fingerprint); has || len(counted.names) == counted.counters {
+		return has, counted.counters
+	}
+	if has = a.counters[fingerprint] == name.day || a.group.counters.get(a, name) != nil; has {
+		a.counters = with(a.counters, fingerprint, name.day)
+	}
+	return has, counted.counters
 }
 
 func (a *pgAccount) alerted(mark alertMark) bool {
@@ -99,18 +108,10 @@ func (a *pgAccount) newEventID(d day) ulid.ULID {
 	return eventID(a.group.ledger.positions.next(d, a.now, a.day(d).newest), d, a.id)
 }
 
-// prepare looks up all that apply adds to.
+// prepare looks up all that apply needs.
 func (a *pgAccount) prepare(c *changes) {
-	need := func(ev *event) {
-		if a.hasCounter(ev.counterOf(a.id).counterName); ev.user != a.id {
-			a.group.members.get(a, memberDay{ev.day, ev.user})
-		}
-	}
 	for i := range c.events {
-		need(&c.events[i])
-	}
-	if c.voided != nil {
-		need(c.voided)
+		a.hasCounter(c.events[i].counterOf(a.id).counterName)
 	}
 }
 
@@ -118,13 +119,7 @@ func (a *pgAccount) prepare(c *changes) {
 func (a *pgAccount) apply(c *changes) bool {
 	g := a.group
 	for i := range c.events {
-		if ev := &c.events[i]; ev.user == a.id {
-			_, at := locateEvent(ev.id)
-			counted := a.day(ev.day)
-			counted.newest = max(counted.newest, at)
-			g.writes.putEvent(ev)
-		}
-		a.count(&c.events[i], 1)
+		a.applyEvent(&c.events[i])
 	}
 	if c.voided != nil {
 		a.applyVoid(c.voided)
@@ -167,19 +162,32 @@ func (a *pgAccount) count(ev *event, factor int64) {
 			sum.addTimes(&added.tally, factor)
 		}
 	}
-	c := g.counters.get(a, added.counterName)
-	if c == nil {
-		c = &counter{counterName: added.counterName}
-		g.counters.set(a.id, added.counterName, c)
-		a.day(added.day).counters++
+	addPending(&g.addedToCounters, owned[counterName]{a.id, added.counterName}, &added.tally, factor)
+	if ev.user != a.id {
+		addPending(&g.addedByMembers, owned[memberDay]{a.id, memberDay{ev.day, ev.user}}, &added.tally, factor)
 	}
-	c.addTimes(&added.tally, factor)
-	if g.writes.putCounter(a.id, c); ev.user != a.id {
-		key := memberDay{ev.day, ev.user}
-		total := cmp.Or(g.members.get(a, key), &memberTotal{day: ev.day, member: ev.user})
-		total.addTimes(&added.tally, factor)
-		g.members.set(a.id, key, total)
-		g.writes.putMemberTotal(a.id, total)
+}
+
+func addPending[K comparable](pending *map[K]*tally, key K, added *tally, factor int64) {
+	if (*pending)[key] == nil {
+		*pending = with(*pending, key, new(tally))
+	}
+	(*pending)[key].addTimes(added, factor)
+}
+
+func (a *pgAccount) applyEvent(ev *event) {
+	name := ev.counterOf(a.id).counterName
+	has, _ := a.hasCounter(name)
+	counted := a.day(ev.day)
+	if !has {
+		counted.counters++
+		counted.noteName(name)
+		a.group.counters.set(a.id, name, &name)
+	}
+	if a.count(ev, 1); ev.user == a.id {
+		_, at := locateEvent(ev.id)
+		counted.newest = max(counted.newest, at)
+		a.group.writes.putEvent(ev)
 	}
 }
 

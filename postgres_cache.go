@@ -18,10 +18,11 @@ type keptAccount struct {
 	holds       holdSet
 	holdsFrom   time.Time // Those that had expired by then are missing.
 	spendable   []*grant
+	counters    map[int64]day // by fingerprint, some that exist and that the state has no room for
 }
 
 func (k *keptAccount) bytes() int64 {
-	return int64(600 + 6*k.quotaBytes + 400*len(k.holds.byExpiry) + 300*len(k.spendable))
+	return int64(600 + 6*k.quotaBytes + 400*len(k.holds.byExpiry) + 300*len(k.spendable) + 40*len(k.counters))
 }
 
 // A pgCache belongs to the goroutine that runs the groups. A group takes its accounts out,
@@ -51,7 +52,7 @@ func (c *pgCache) take(user userID) *keptAccount {
 }
 
 func (c *pgCache) put(user userID, kept *keptAccount) {
-	if kept.quotaOf == 0 && kept.holdsOf == 0 && kept.grantsOf == 0 || kept.bytes() > c.budget {
+	if kept.quotaOf == 0 && kept.holdsOf == 0 && kept.grantsOf == 0 && kept.counters == nil || kept.bytes() > c.budget {
 		return
 	}
 	c.shrinkTo(c.budget - kept.bytes())

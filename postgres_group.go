@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 // A pgGroup is one transaction for many updates. A call that looks up something that has not been fetched is set
@@ -29,7 +30,25 @@ type pgGroup struct {
 	writes  pgWrites
 	audit   [][]byte
 	commits bool
+
+	addedToCounters map[owned[counterName]]*tally
+	addedByMembers  map[owned[memberDay]]*tally
 }
+
+type memberDay struct {
+	day    day
+	member userID
+}
+
+// lockAccounts locks the rows that exist and then makes the others, both in order. It
+// lacks one that another instance has made meanwhile, since to lock that now could deadlock.
+const lockAccounts = `with
+	locked as (select ctid, user_id, epoch, state from meterd.accounts where user_id = any($1) order by user_id for update),
+	made as (insert into meterd.accounts (user_id) select wanted from unnest($1::text[]) as wanted where wanted not in (select user_id from locked)
+		on conflict do nothing returning ctid, user_id, epoch, state)
+	table locked union all table made`
+
+var errAccountJustMade = errors.New("another instance has just made an account")
 
 // commitGroup sets each call's error, unless it returns one for all.
 func (l *postgresLedger) commitGroup(ctx context.Context, calls []*queued[*pgUpdate]) (err error) {
@@ -40,7 +59,7 @@ func (l *postgresLedger) commitGroup(ctx context.Context, calls []*queued[*pgUpd
 		}
 	}()
 	return l.db.transact(ctx, l.db.writers, callLimit, func(t *pgTransaction) error {
-		g := &pgGroup{pgTransaction: t, ledger: l, now: l.clock()}
+		g := &pgGroup{pgTransaction: t, ledger: l}
 		if err := g.lock(calls); err != nil {
 			return err
 		}
@@ -68,16 +87,16 @@ func (g *pgGroup) lock(calls []*queued[*pgUpdate]) error {
 	}
 	g.users = sortedUsers(g.users)
 	g.accounts = make(map[userID]*pgAccount, len(g.users))
-	names, stamp := userColumn(g.users), new(settingsStamp)
+	stamp := new(settingsStamp)
 	g.begin(sharedSettingsLock, idleLimit, lockLimit)
 	stamp.queue(g.pgTransaction)
-	// This locks the rows that exist and makes the others, in the array's order.
-	g.exec(`insert into meterd.accounts (user_id) select unnest($1::text[]) on conflict (user_id) do update set epoch = 0 where false`, names)
-	g.query(`select user_id, epoch, state from meterd.accounts where user_id = any($1)`, []any{names}, g.scanAccount)
+	g.query(lockAccounts, []any{userColumn(g.users)}, g.scanAccount)
 	g.fetch()
 	var err error
 	if g.settings, err = g.ledger.settingsAt(g.pgTransaction, stamp); err != nil {
 		return err
+	} else if len(g.accounts) < len(g.users) {
+		return errAccountJustMade
 	}
 	if !cache.serverStart.Equal(stamp.serverStart) {
 		cache.serverStart = stamp.serverStart
@@ -93,7 +112,7 @@ func (g *pgGroup) lock(calls []*queued[*pgUpdate]) error {
 func (g *pgGroup) scanAccount(row pgx.Rows) error {
 	a := &pgAccount{group: g}
 	var state []byte
-	err := row.Scan((*string)(&a.id), &a.rowEpoch, &state)
+	err := row.Scan(&a.row, (*string)(&a.id), &a.rowEpoch, &state)
 	if a.isNew, a.isBlank = state == nil, state == nil; a.isNew {
 		a.rowEpoch = rand.Int64()
 	} else if err == nil {
@@ -105,7 +124,6 @@ func (g *pgGroup) scanAccount(row pgx.Rows) error {
 
 // foresee asks for the rows that a scope's calls are likely to need.
 func (g *pgGroup) foresee(s *scope) {
-	calendar := g.ledger.settings.Load().calendar
 	for _, u := range s.calls {
 		if u.key != "" {
 			g.receipts.want(u.user, u.key)
@@ -113,19 +131,6 @@ func (g *pgGroup) foresee(s *scope) {
 		if !u.holdID.IsZero() {
 			g.holds.want(u.user, u.holdID)
 		}
-		if !s.usage || u.operation == opHold || u.operation == opSettle {
-			continue
-		}
-		name := counterName{calendar.dayOf(cmp.Or(u.occurredAt, g.now)), ownBook, u.endpoint}
-		if u.target != nil {
-			name.endpoint = u.target.name
-		}
-		if pool := g.ledger.cache.parentOf(u.user); pool != "" {
-			name.book = memberBook
-			g.counters.want(pool, counterName{name.day, poolBook, name.endpoint})
-			g.members.want(pool, memberDay{name.day, u.user})
-		}
-		g.counters.want(u.user, name)
 	}
 }
 
@@ -252,22 +257,20 @@ func (g *pgGroup) flush() {
 		g.exec(`delete from meterd.quotas where user_id = any($1)`, replaced)
 		g.exec(`delete from meterd.quota_references where user_id = any($1)`, replaced)
 	}
+	for name, added := range g.addedToCounters {
+		g.writes.addCounter(name.user, &counter{name.key, *added})
+	}
+	for name, added := range g.addedByMembers {
+		g.writes.addMemberTotal(name.user, &memberTotal{name.key.day, name.key.member, *added})
+	}
+	g.addedToCounters, g.addedByMembers = nil, nil
 	g.writes.queue(g.pgTransaction)
 }
 
 func (g *pgGroup) finish() error {
 	if g.commits {
-		var unused []string
-		for _, user := range g.users {
-			if a := g.accounts[user]; a.isDirty {
-				g.writes.put(accountRows, nil, string(user), a.rowEpoch, a.encode(utcDay(g.now)-1))
-			} else if a.isNew {
-				unused = append(unused, string(user))
-			}
-		}
-		if g.flush(); unused != nil {
-			g.exec(`delete from meterd.accounts where user_id = any($1)`, unused)
-		}
+		g.flush()
+		g.queueAccounts()
 		if g.audit != nil {
 			queueAudit(g.pgTransaction, g.now, g.audit...)
 		}
@@ -281,4 +284,25 @@ func (g *pgGroup) finish() error {
 		}
 	}
 	return nil
+}
+
+// queueAccounts stores the states. It takes back the rows that it made for users who came to have nothing.
+func (g *pgGroup) queueAccounts() {
+	var rows, unused []pgtype.TID
+	var epochs []int64
+	var states [][]byte
+	for _, a := range g.accounts {
+		if a.isDirty {
+			rows, epochs, states = append(rows, a.row), append(epochs, a.rowEpoch), append(states, a.encode(utcDay(g.now)-1))
+		} else if a.isNew {
+			unused = append(unused, a.row)
+		}
+	}
+	if rows != nil {
+		g.exec(`update meterd.accounts set epoch = next.epoch, state = next.state
+			from unnest($1::tid[], $2::bigint[], $3::bytea[]) as next (row, epoch, state) where ctid = next.row`, rows, epochs, states)
+	}
+	if unused != nil {
+		g.exec(`delete from meterd.accounts where ctid = any($1)`, unused)
+	}
 }

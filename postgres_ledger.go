@@ -58,7 +58,7 @@ func openPostgresLedger(ctx context.Context, options postgresOptions) (*postgres
 		groupSizes: newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048), groupTimes: newDurationHistogram(),
 	}
 	l.positions.changeLane()
-	l.settings.Store(&storedSettings{version: -1, calendar: calendar{time.UTC}})
+	l.settings.Store(&storedSettings{version: -1})
 	l.updates.run, l.keyLookups.run, l.holdLookups.run = l.runGroup, l.findKeyOwners, l.findHoldUsers
 	return l, nil
 }
@@ -124,7 +124,7 @@ func sortedUsers(users []userID) []userID {
 func (l *postgresLedger) runGroup(ctx context.Context, calls []*queued[*pgUpdate]) {
 	started := time.Now()
 	err := l.commitGroup(ctx, calls)
-	for refusalOf(err).ConstraintName == "events_in_order" {
+	for errors.Is(err, errAccountJustMade) || refusalOf(err).ConstraintName == "events_in_order" {
 		l.positions.changeLane()
 		err = l.commitGroup(ctx, calls)
 	}

@@ -5,6 +5,7 @@ package main
 import (
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/oklog/ulid/v2"
@@ -14,8 +15,7 @@ import (
 type pgLookups struct {
 	misses int // by the call that is being decided
 
-	counters rowLookup[counterName, counter]
-	members  rowLookup[memberDay, memberTotal]
+	counters rowLookup[counterName, counterName]
 	receipts rowLookup[idempotencyKey, receipt]
 	marks    rowLookup[alertMark, alertMark]
 	holds    rowLookup[ulid.ULID, hold]
@@ -70,9 +70,7 @@ func forEachKey(arrays, names, query string) string {
 
 var (
 	findCounters = forEachKey("$1::text[], $2::integer[], $3::text[], $4::smallint[]", "user_id, day, endpoint, book",
-		`select `+counterRows.columns+` from meterd.counters where (user_id, day, endpoint, book) = (k.user_id, k.day, k.endpoint, k.book)`)
-	findMembers = forEachKey("$1::text[], $2::integer[], $3::text[]", "user_id, day, member",
-		`select `+memberRows.columns+` from meterd.member_totals where (user_id, day, member) = (k.user_id, k.day, k.member)`)
+		`select k.* from meterd.counters where (user_id, day, endpoint, book) = (k.user_id, k.day, k.endpoint, k.book)`)
 	findReceipts = forEachKey("$1::text[], $2::bytea[]", "user_id, key",
 		`select `+receiptRows.columns+` from meterd.receipts where (user_id, key) = (k.user_id, k.key)`)
 	findMarks = forEachKey("$1::text[], $2::integer[], $3::text[], $4::text[], $5::bigint[]", "user_id, period_start, policy, endpoint, percent",
@@ -88,6 +86,10 @@ var (
 
 	findSpans = forEachKey("$1::text[], $2::integer[], $3::integer[]", "user_id, first, last",
 		`select user_id, day, endpoint, k.first, k.last, count, quantity, quantities, credited from meterd.counters where user_id = k.user_id and day between k.first and k.last`)
+	countDays = forEachKey("$1::text[], $2::integer[]", "user_id, day", `select k.*, (select count(*) from meterd.counters where (user_id, day) = (k.user_id, k.day)),
+		coalesce((select position from meterd.events where (user_id, day) = (k.user_id, k.day) order by position desc limit 1), 0)`)
+	nameDays = forEachKey("$1::text[], $2::integer[]", "user_id, day",
+		`select k.*, endpoint, book from meterd.counters where (user_id, day) = (k.user_id, k.day) limit `+strconv.Itoa(maxStoredNames))
 	findOpenHolds    = forEachKey("$1::text[]", "user_id", `select k.user_id, * from (`+openHolds+`) as open`)
 	findChangedHolds = forEachKey("$1::text[], $2::bigint[]", "user_id, version",
 		`select k.user_id, pool, body from meterd.holds where user_id = k.user_id and user_version > k.version
@@ -96,17 +98,20 @@ var (
 		`select user_id, document from meterd.grants where user_id = k.user_id and case k.version when 0 then has_rest else version > k.version end`)
 )
 
+func scanCounterName(row pgx.Rows) (user userID, name *counterName, err error) {
+	name = new(counterName)
+	err = row.Scan((*string)(&user), (*int32)(&name.day), (*string)(&name.endpoint), (*uint8)(&name.book))
+	return user, name, err
+}
+
 // fetch queues queries for all that was missed.
 func (g *pgGroup) fetch() {
 	t, ids := g.pgTransaction, func(keys []ulid.ULID) []any { return []any{column(keys, uuid)} }
-	g.counters.fetch(t, findCounters, scanCounter, func(c *counter) counterName { return c.counterName }, func(keys []counterName) []any {
+	g.counters.fetch(t, findCounters, scanCounterName, func(name *counterName) counterName { return *name }, func(keys []counterName) []any {
 		return []any{
 			column(keys, func(k counterName) int32 { return int32(k.day) }), column(keys, func(k counterName) string { return string(k.endpoint) }),
 			column(keys, func(k counterName) int16 { return int16(k.book) }),
 		}
-	})
-	g.members.fetch(t, findMembers, scanMemberTotal, func(m *memberTotal) memberDay { return memberDay{m.day, m.member} }, func(keys []memberDay) []any {
-		return []any{column(keys, func(k memberDay) int32 { return int32(k.day) }), column(keys, func(k memberDay) string { return string(k.member) })}
 	})
 	g.receipts.fetch(t, findReceipts, scanReceipt, func(r *receipt) idempotencyKey { return r.key }, func(keys []idempotencyKey) []any {
 		return []any{column(keys, func(k idempotencyKey) []byte { return []byte(k) })}
@@ -176,19 +181,17 @@ func (g *pgGroup) fetchDays() {
 	if g.wantedDays = nil; wanted == nil {
 		return
 	}
-	g.query(`select k.user_id, k.day, (select count(*) from meterd.counters where (user_id, day) = (k.user_id, k.day)),
-			coalesce((select position from meterd.events where (user_id, day) = (k.user_id, k.day) order by position desc limit 1), 0)
-		from unnest($1::text[], $2::integer[]) as k (user_id, day)`,
-		[]any{column(wanted, func(k owned[day]) string { return string(k.user) }), column(wanted, func(k owned[day]) int32 { return int32(k.key) })},
-		func(row pgx.Rows) error {
-			var user userID
-			var counted storedDayCount
-			err := row.Scan((*string)(&user), (*int32)(&counted.day), &counted.counters, (*uint64)(&counted.newest))
-			if err == nil {
-				g.accounts[user].days = append(g.accounts[user].days, counted)
-			}
-			return err
-		})
+	days := []any{column(wanted, func(k owned[day]) string { return string(k.user) }), column(wanted, func(k owned[day]) int32 { return int32(k.key) })}
+	g.query(countDays, days, func(row pgx.Rows) error {
+		var user userID
+		var counted storedDayCount
+		err := row.Scan((*string)(&user), (*int32)(&counted.day), &counted.counters, (*uint64)(&counted.newest))
+		if err == nil {
+			g.accounts[user].days = append(g.accounts[user].days, counted)
+		}
+		return err
+	})
+	collect(g.pgTransaction, scanCounterName, func(user userID, name *counterName) { g.accounts[user].day(name.day).noteName(*name) }, nameDays, days...)
 }
 
 // accountVersions are accounts, each with the version that the cache has of something.

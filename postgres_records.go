@@ -115,9 +115,9 @@ func (w *pgWrites) putRecord(t *pgTransaction, r *record) {
 	case r.quota != nil:
 		w.putQuota(r.user, r.quota)
 	case r.counter != nil:
-		w.putCounter(r.user, r.counter)
+		w.addCounter(r.user, r.counter)
 	case r.member != nil:
-		w.putMemberTotal(r.user, r.member)
+		w.addMemberTotal(r.user, r.member)
 	case r.receipt != nil:
 		w.putReceipt(r.user, r.receipt)
 	case r.mark != nil:

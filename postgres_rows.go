@@ -21,38 +21,50 @@ type pgTable struct {
 	insert  string
 }
 
-// newTable takes "name type" for each column. A row replaces the one that has the same first keyColumns, unless that is 0.
-func newTable(name string, keyColumns int, columns string) *pgTable {
+// newTable takes "name type" for each column. A row is merged into the one that has the same first keyColumns, unless that is 0.
+func newTable(name string, keyColumns int, merge func(column, kind string) string, columns string) *pgTable {
 	var names, arrays, changes []string
 	for i, column := range strings.Split(columns, ",") {
 		name, kind, _ := strings.Cut(strings.TrimSpace(column), " ")
-		names, arrays = append(names, name), append(arrays, fmt.Sprintf("$%d::%s[]", i+1, kind))
-		changes = append(changes, name+" = excluded."+name)
+		if names, arrays = append(names, name), append(arrays, fmt.Sprintf("$%d::%s[]", i+1, kind)); i >= keyColumns && merge != nil {
+			changes = append(changes, name+" = "+merge(name, kind))
+		}
 	}
 	list := func(parts []string) string { return strings.Join(parts, ", ") }
-	insert := fmt.Sprintf("insert into meterd.%s (%s) select * from unnest(%s)", name, list(names), list(arrays))
+	insert := fmt.Sprintf("insert into meterd.%s as stored (%s) select * from unnest(%s)", name, list(names), list(arrays))
 	if keyColumns > 0 {
-		insert += fmt.Sprintf(" on conflict (%s) do update set %s", list(names[:keyColumns]), list(changes[keyColumns:]))
+		insert += fmt.Sprintf(" on conflict (%s) do update set %s", list(names[:keyColumns]), list(changes))
 	}
 	return &pgTable{list(names), insert}
 }
 
+func replaced(column, _ string) string { return "excluded." + column }
+
+// summed adds numbers, and objects of numbers by their keys, so that a total need not be fetched to be changed.
+func summed(column, kind string) string {
+	if kind != "jsonb" {
+		return "stored." + column + " + excluded." + column
+	}
+	return fmt.Sprintf(`case when excluded.%s is null then stored.%[1]s else (select jsonb_object_agg(key, sum) from (
+		select key, sum(value::bigint) from (select * from jsonb_each(stored.%[1]s) union all select * from jsonb_each(excluded.%[1]s)) as parts
+		group by key) as sums where sum <> 0) end`, column)
+}
+
 var (
-	accountRows   = newTable("accounts", 1, "user_id text, epoch bigint, state bytea")
-	quotaRows     = newTable("quotas", 1, "user_id text, document json")
-	referenceRows = newTable("quota_references", 0, "user_id text, kind smallint, name text")
-	counterRows   = newTable("counters", 4, "user_id text, day integer, endpoint text, book smallint, count bigint, quantity bigint, quantities jsonb, credited jsonb")
-	memberRows    = newTable("member_totals", 3, "user_id text, day integer, member text, count bigint, quantity bigint, quantities jsonb, credited jsonb")
-	receiptRows   = newTable("receipts", 2, "user_id text, key bytea, is_gate boolean, starts timestamptz, body bytea")
-	holdRows      = newTable("holds", 1, "id uuid, user_id text, pool text, user_version bigint, pool_version bigint, is_open boolean, expires timestamptz, body bytea")
-	grantRows     = newTable("grants", 2, "user_id text, id uuid, version bigint, has_rest boolean, document json")
-	apiKeyRows    = newTable("api_keys", 0, "user_id text, id uuid, hash bytea, document json")
-	markRows      = newTable("alert_marks", 5, "user_id text, period_start integer, policy text, endpoint text, percent bigint, size bigint")
-	alertRows     = newTable("alerts", 0, "id uuid, due timestamptz, attempts integer, body json")
-	auditRows     = newTable("audit", 1, "position bigint, entry json")
-	planRows      = newTable("plans", 1, "name text, document json")
-	meterRows     = newTable("meters", 1, "name text, document json")
-	eventRows     = newTable("events", 0, `user_id text, day integer, position bigint, id uuid, endpoint text, quantity bigint, quantities jsonb,
+	quotaRows     = newTable("quotas", 1, replaced, "user_id text, document json")
+	referenceRows = newTable("quota_references", 0, nil, "user_id text, kind smallint, name text")
+	counterRows   = newTable("counters", 4, summed, "user_id text, day integer, endpoint text, book smallint, count bigint, quantity bigint, quantities jsonb, credited jsonb")
+	memberRows    = newTable("member_totals", 3, summed, "user_id text, day integer, member text, count bigint, quantity bigint, quantities jsonb, credited jsonb")
+	receiptRows   = newTable("receipts", 2, replaced, "user_id text, key bytea, is_gate boolean, starts timestamptz, body bytea")
+	holdRows      = newTable("holds", 1, replaced, "id uuid, user_id text, pool text, user_version bigint, pool_version bigint, is_open boolean, expires timestamptz, body bytea")
+	grantRows     = newTable("grants", 2, replaced, "user_id text, id uuid, version bigint, has_rest boolean, document json")
+	apiKeyRows    = newTable("api_keys", 0, nil, "user_id text, id uuid, hash bytea, document json")
+	markRows      = newTable("alert_marks", 5, replaced, "user_id text, period_start integer, policy text, endpoint text, percent bigint, size bigint")
+	alertRows     = newTable("alerts", 0, nil, "id uuid, due timestamptz, attempts integer, body json")
+	auditRows     = newTable("audit", 1, replaced, "position bigint, entry json")
+	planRows      = newTable("plans", 1, replaced, "name text, document json")
+	meterRows     = newTable("meters", 1, replaced, "name text, document json")
+	eventRows     = newTable("events", 0, nil, `user_id text, day integer, position bigint, id uuid, endpoint text, quantity bigint, quantities jsonb,
 		occurred_at timestamptz, idempotency_key text, key_id uuid, pool text, void_reason text, voided_at timestamptz, details bytea`)
 )
 
@@ -141,8 +153,9 @@ func (w *pgWrites) putQuota(user userID, q *quota) (size int) {
 	return len(document)
 }
 
-func (w *pgWrites) putCounter(user userID, c *counter) {
-	w.put(counterRows, owned[counterName]{user, c.counterName}, string(user), int32(c.day), string(c.endpoint), int16(c.book),
+// addCounter and addMemberTotal add to what is stored. Each row may be given once.
+func (w *pgWrites) addCounter(user userID, c *counter) {
+	w.put(counterRows, nil, string(user), int32(c.day), string(c.endpoint), int16(c.book),
 		c.Count, c.Quantity, nullAmounts(c.Quantities), nullAmounts(c.credited))
 }
 
@@ -152,13 +165,8 @@ func scanCounter(row pgx.Rows) (user userID, c *counter, err error) {
 	return user, c, err
 }
 
-type memberDay struct {
-	day    day
-	member userID
-}
-
-func (w *pgWrites) putMemberTotal(pool userID, m *memberTotal) {
-	w.put(memberRows, owned[memberDay]{pool, memberDay{m.day, m.member}}, string(pool), int32(m.day), string(m.member),
+func (w *pgWrites) addMemberTotal(pool userID, m *memberTotal) {
+	w.put(memberRows, nil, string(pool), int32(m.day), string(m.member),
 		m.Count, m.Quantity, nullAmounts(m.Quantities), nullAmounts(m.credited))
 }
 

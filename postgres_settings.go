@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"time"
 )
@@ -20,7 +19,6 @@ type storedSettings struct {
 	settings
 	version     int64
 	serverStart time.Time
-	calendar    calendar // only to guess which day's counters a call will need
 }
 
 func (s *settingsStamp) queue(t *pgTransaction) {
@@ -45,8 +43,6 @@ func (l *postgresLedger) settingsAt(t *pgTransaction, stamp *settingsStamp) (*se
 	if err := t.send(); err != nil {
 		return nil, err
 	}
-	stored, _ := storedCalendar(s.timezone) // A wrong guess costs only a round trip.
-	s.calendar.zone = cmp.Or(stored.zone, time.UTC)
 	l.settings.Store(s)
 	return &s.settings, nil
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"slices"
 	"time"
 )
@@ -30,6 +31,7 @@ const (
 	maxStoredSums  = 32
 	maxStoredDays  = 3
 	maxStoredMarks = 16
+	maxStoredNames = 16
 )
 
 type storedSum struct {
@@ -41,6 +43,18 @@ type storedDayCount struct {
 	day      day
 	counters int
 	newest   position // of the user's events
+	names    []int64  // the fingerprints of its first counters
+}
+
+func (n counterName) fingerprint() int64 {
+	hash := hashKey(string(n.endpoint))
+	return int64(binary.BigEndian.Uint64(hash[:])) + int64(n.book)
+}
+
+func (c *storedDayCount) noteName(name counterName) {
+	if len(c.names) < maxStoredNames {
+		c.names = append(c.names, name.fingerprint())
+	}
 }
 
 // unknownState is that of an account whose rows were not written by updates.
@@ -48,7 +62,7 @@ var unknownState = (&accountState{version: 1, quotaAt: 1, holdsAt: 1, grantsAt: 
 
 func lastOf[T any](list []T, most int) []T { return list[max(0, len(list)-most):] }
 
-// encode leaves out the sums that ended before a day.
+// encode leaves out the sums and the days that ended before a day.
 func (s *accountState) encode(oldest day) []byte {
 	e := make(encoder, 0, 128).int(s.version).int(s.quotaAt).int(s.holdsAt).int(s.grantsAt).flag(s.isErasing).int(s.changed.UnixMicro()).int(s.changedBy)
 	sums := lastOf(slices.DeleteFunc(slices.Clone(s.sums), func(sum storedSum) bool { return sum.days.to < oldest }), maxStoredSums)
@@ -56,9 +70,13 @@ func (s *accountState) encode(oldest day) []byte {
 	for _, sum := range sums {
 		e = e.int(int64(sum.days.from)).int(int64(sum.days.to)).text(string(sum.endpoint)).text(string(encoder(nil).tally(sum.tally)))
 	}
-	e = e.int(int64(min(len(s.days), maxStoredDays)))
-	for _, counted := range lastOf(s.days, maxStoredDays) {
-		e = e.int(int64(counted.day)).int(int64(counted.counters)).int(int64(counted.newest))
+	days := lastOf(slices.DeleteFunc(slices.Clone(s.days), func(counted storedDayCount) bool { return counted.day < oldest }), maxStoredDays)
+	e = e.int(int64(len(days)))
+	for _, counted := range days {
+		e = e.int(int64(counted.day)).int(int64(counted.counters)).int(int64(counted.newest)).int(int64(len(counted.names)))
+		for _, name := range counted.names {
+			e = e.int(name)
+		}
 	}
 	e = e.int(int64(min(len(s.marks), maxStoredMarks)))
 	for _, m := range lastOf(s.marks, maxStoredMarks) {
@@ -72,15 +90,19 @@ func decodeState(data []byte) (accountState, error) {
 	s := accountState{
 		version: d.int(), quotaAt: d.int(), holdsAt: d.int(), grantsAt: d.int(), isErasing: d.flag(), changed: time.UnixMicro(d.int()), changedBy: d.int(),
 	}
-	for range min(d.int(), maxStoredSums) {
+	for range d.count() {
 		key, sum := sumKey{span{day(d.int()), day(d.int())}, endpoint(d.text())}, decoder{data: d.take(d.int())}
 		s.sums = append(s.sums, storedSum{key, new(sum.tally())})
 		d.err = firstError(d.err, sum.err)
 	}
-	for range min(d.int(), maxStoredDays) {
-		s.days = append(s.days, storedDayCount{day(d.int()), int(d.int()), position(d.int())})
+	for range d.count() {
+		counted := storedDayCount{day(d.int()), int(d.int()), position(d.int()), make([]int64, d.count())}
+		for i := range counted.names {
+			counted.names[i] = d.int()
+		}
+		s.days = append(s.days, counted)
 	}
-	for range min(d.int(), maxStoredMarks) {
+	for range d.count() {
 		s.marks = append(s.marks, alertMark{day(d.int()), d.text(), endpoint(d.text()), d.int(), limitSize(d.int())})
 	}
 	s.open = d.windows()

@@ -54,11 +54,13 @@ func prepareRig(t testing.TB, settings ...string) *rig {
 // newRig opens the ledger that the build is for.
 func newRig(t testing.TB, settings ...string) *rig {
 	t.Helper()
-	return newEmbeddedRig(t, append(ledgerSettings(t), settings...)...)
+	return openRig(t, append(ledgerSettings(t), settings...)...)
 }
 
 // newEmbeddedRig is for tests that are about pebble.
-func newEmbeddedRig(t testing.TB, settings ...string) *rig {
+var newEmbeddedRig = openRig
+
+func openRig(t testing.TB, settings ...string) *rig {
 	t.Helper()
 	r := prepareRig(t, settings...)
 	r.open()
