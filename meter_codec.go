@@ -48,7 +48,11 @@ func (d *decoder) take(size int64) []byte {
 
 func (d *decoder) int() int64 {
 	n, size := binary.Varint(d.data)
-	d.take(int64(cmp.Or(size, -1))) // A size of 0 means that the data ended early.
+	if size <= 0 {
+		d.take(-1)
+		return 0
+	}
+	d.data = d.data[size:]
 	return n
 }
 

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -215,9 +217,9 @@ func (s *store) close() error {
 // readDurable calls use once all that a snapshot shows is on disk, and closes the snapshot.
 func (s *store) readDurable(frozen *pebble.Snapshot, use func(reader) error) (err error) {
 	r := newReader(frozen)
-	r.spare = new([]*pebble.Iterator)
+	r.spare = map[byte][]*pebble.Iterator{}
 	defer func() { // It is deferred because a cut-off download panics.
-		for _, it := range *r.spare {
+		for _, it := range slices.Concat(slices.Collect(maps.Values(r.spare))...) {
 			err = firstError(err, it.Close())
 		}
 		err = firstError(err, frozen.Close())

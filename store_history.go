@@ -47,7 +47,7 @@ func (r reader) readStanding(it *pebble.Iterator, user userID, since time.Time) 
 	s.storedQuota = noQuota
 	prefix := quotaKey(user)
 	if it.Valid() && bytes.Equal(it.Key(), prefix) {
-		if s.storedQuota, err = decodeDocument[quota](it.Value()); err != nil {
+		if s.storedQuota, err = decodeQuota(it.Value()); err != nil {
 			return s, err
 		}
 		it.Next()

@@ -5,6 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"hash/maphash"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/oklog/ulid/v2"
@@ -15,8 +17,9 @@ import (
 type reader struct {
 	source      pebble.Reader
 	interrupted func() error // A scan ends once this fails.
-	// spare holds iterators for reuse, which spares a walk over all users most of each seek. It is nil unless the source is a snapshot.
-	spare *[]*pebble.Iterator
+	// spare holds iterators for reuse, by the table that they are in, which saves a
+	// walk over all users most of each seek. It is nil unless the source is a snapshot.
+	spare map[byte][]*pebble.Iterator
 }
 
 func newReader(source pebble.Reader) reader {
@@ -41,9 +44,8 @@ func (r reader) iterate(from, to key, use func(*pebble.Iterator) error) (err err
 		return nil
 	}
 	var it *pebble.Iterator
-	if r.spare != nil && len(*r.spare) > 0 {
-		last := len(*r.spare) - 1
-		it, *r.spare = (*r.spare)[last], (*r.spare)[:last]
+	if spare := r.spare[from[0]]; len(spare) > 0 {
+		it, r.spare[from[0]] = spare[len(spare)-1], spare[:len(spare)-1]
 		it.SetBounds(from, to)
 	} else if it, err = r.source.NewIter(&pebble.IterOptions{LowerBound: from, UpperBound: to}); err != nil {
 		return err
@@ -52,7 +54,7 @@ func (r reader) iterate(from, to key, use func(*pebble.Iterator) error) (err err
 		if r.spare == nil || it.Error() != nil {
 			err = firstError(err, it.Close())
 		} else {
-			*r.spare = append(*r.spare, it)
+			r.spare[from[0]] = append(r.spare[from[0]], it)
 		}
 	}()
 	return unlessEnough(use(it))
@@ -83,6 +85,30 @@ func decodeDocument[D document](value []byte) (*D, error) {
 		return nil, errors.Join(errDamagedRecord, err)
 	}
 	return d, nil
+}
+
+// recentQuotas remembers small ones without their time. Most users have one of a few, and JSON is slow to read.
+var recentQuotas [256]atomic.Pointer[recentQuota]
+
+type recentQuota struct {
+	stored string
+	quota  *quota
+}
+
+func decodeQuota(value []byte) (*quota, error) {
+	const mostBytes = 512
+	terms, updatedAt, _ := bytes.Cut(value, []byte(`"updated_at":`))
+	slot := &recentQuotas[maphash.Bytes(nameSeed, terms)%uint64(len(recentQuotas))]
+	if recent := slot.Load(); recent != nil && recent.stored == string(terms) {
+		if q := *recent.quota; q.UpdatedAt.UnmarshalJSON(bytes.TrimSuffix(updatedAt, []byte("}"))) == nil {
+			return &q, nil
+		}
+	}
+	q, err := decodeDocument[quota](value)
+	if err == nil && len(value) <= mostBytes && !bytes.Contains(updatedAt, []byte(",")) {
+		slot.Store(&recentQuota{string(terms), q})
+	}
+	return q, err
 }
 
 func getDocument[D document](r reader, k key) (*D, error) {

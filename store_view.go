@@ -33,61 +33,92 @@ func (s *snapshot) user(id userID, use func(history) error) error {
 	return use(&storedHistory{view: s, id: id})
 }
 
+// eachUser goes from user to user in the counters, which a report is about to read in any
+// case. Only from one who has none on the days does it ask the days' rows who is next.
 func (s *snapshot) eachUser(days span, visit func(history) error) error {
-	return s.eachActiveUser(days, func(user userID, _ total) error { return s.user(user, visit) })
-}
-
-func (s *snapshot) userTotals(days span, visit func(userID, total) error) error {
-	return s.eachActiveUser(days, func(user userID, own total) error {
-		if own.Count == 0 {
-			return nil
-		}
-		return visit(user, own)
+	return s.iterateDays(days, func(rows []*pebble.Iterator) error {
+		return s.iterate(key{tableCounters}, key{tableCounters + 1}, func(it *pebble.Iterator) (err error) {
+			for more := it.First(); more && err == nil; {
+				user := new(keyDecoder(it.Key())).keyUser()
+				if !it.SeekGE(counterPrefix(user, days.from)) || !sortsBefore(it.Key(), counterPrefix(user, days.to+1)) {
+					if rows = s.rowsPast(rows, user); len(rows) == 0 {
+						break
+					}
+					user = firstUser(rows)
+				}
+				if err = firstError(it.Error(), s.interrupted()); err == nil {
+					err = s.user(user, visit)
+				}
+				more = it.SeekGE(newKey(tableCounters).user(user).end())
+			}
+			return err
+		})
 	})
 }
 
-// eachActiveUser merges the rows of some days, each of which is in order of user.
-func (s *snapshot) eachActiveUser(days span, visit func(user userID, own total) error) error {
+// userTotals merges the rows of the days, each of which is in order of user.
+func (s *snapshot) userTotals(days span, visit func(userID, total) error) error {
+	return s.iterateDays(days, func(rows []*pebble.Iterator) (err error) {
+		for len(rows) > 0 && err == nil {
+			user, own := firstUser(rows), total{}
+			for _, it := range rows {
+				if string(it.Key()[dayKeyBytes+1:]) == string(user) {
+					stored, err := decodeDay(0, it.Value())
+					own.add(stored.own())
+					it.NextPrefix()
+					s.fail(err)
+				}
+			}
+			rows = slices.DeleteFunc(rows, s.hasEnded)
+			if err = s.interrupted(); err == nil && own.Count > 0 {
+				err = visit(user, own)
+			}
+		}
+		return err
+	})
+}
+
+func firstUser(rows []*pebble.Iterator) userID {
+	return dayUser(slices.MinFunc(rows, func(a, b *pebble.Iterator) int { return bytes.Compare(a.Key()[dayKeyBytes:], b.Key()[dayKeyBytes:]) }).Key())
+}
+
+// rowsPast moves each day's rows past a user, and leaves out those that end.
+func (s *snapshot) rowsPast(rows []*pebble.Iterator, user userID) []*pebble.Iterator {
+	past := key{}.user(user).end()
+	for _, it := range rows {
+		if sortsBefore(it.Key()[dayKeyBytes:], past) {
+			it.SeekGE(slices.Concat(it.Key()[:dayKeyBytes], past))
+		}
+	}
+	return slices.DeleteFunc(rows, s.hasEnded)
+}
+
+func (s *snapshot) hasEnded(it *pebble.Iterator) bool {
+	if it.Valid() {
+		return false
+	}
+	s.fail(it.Error())
+	return true
+}
+
+// iterateDays calls use with an iterator for each of the days that has rows, at its first one.
+func (s *snapshot) iterateDays(days span, use func([]*pebble.Iterator) error) error {
 	active, err := s.daysIn(tableDays, days)
 	if err != nil {
 		return err
 	}
-	return s.iterateDays(active, nil, func(rows []*pebble.Iterator) error {
-		for len(rows) > 0 {
-			least := slices.MinFunc(rows, func(a, b *pebble.Iterator) int { return bytes.Compare(a.Key()[dayKeyBytes:], b.Key()[dayKeyBytes:]) })
-			user, own := dayUser(least.Key()), total{}
-			for _, it := range rows {
-				if string(it.Key()[dayKeyBytes+1:]) == string(user) {
-					stored, err := decodeDay(0, it.Value())
-					s.fail(err)
-					own.add(stored.own())
-					it.NextPrefix()
-					s.fail(it.Error())
-				}
-			}
-			if err := s.interrupted(); err != nil {
-				return err
-			}
-			if err := visit(user, own); err != nil {
-				return err
-			}
-			rows = slices.DeleteFunc(rows, func(it *pebble.Iterator) bool { return !it.Valid() })
+	var openNext func(open []*pebble.Iterator) error
+	openNext = func(open []*pebble.Iterator) error {
+		if len(open) == len(active) {
+			return use(slices.DeleteFunc(open, s.hasEnded))
 		}
-		return nil
-	})
-}
-
-// iterateDays adds an iterator for each of some days to those that are open, at the day's first row.
-func (s *snapshot) iterateDays(days []day, open []*pebble.Iterator, use func([]*pebble.Iterator) error) error {
-	if len(days) == 0 {
-		return use(open)
+		d := active[len(open)]
+		return s.iterate(dayPrefix(d), dayPrefix(d+1), func(it *pebble.Iterator) error {
+			it.First()
+			return openNext(append(open, it))
+		})
 	}
-	return s.iterate(dayPrefix(days[0]), dayPrefix(days[0]+1), func(it *pebble.Iterator) error {
-		if it.First() {
-			open = append(open, it)
-		}
-		return s.iterateDays(days[1:], open, use)
-	})
+	return openNext(nil)
 }
 
 // eachCurrentUser merges today's rows with the standings, so it looks nothing up.
@@ -184,7 +215,7 @@ func (s *snapshot) quotas(naming reference, after userID, visit func(userID, *qu
 		if parts.hasMore() {
 			return nil // It is a grant or a hold.
 		}
-		q, err := decodeDocument[quota](value)
+		q, err := decodeQuota(value)
 		if err != nil {
 			return err
 		}
