@@ -116,17 +116,6 @@ func (l *limiter[K]) take(key K, r rate, at time.Time) allowance {
 	return allowance{allowed: state != windowBlocked, used: w.count, resetsIn: min(w.ends-now, r.window)}
 }
 
-// peek answers as take would, but counts and tracks nothing.
-func (l *limiter[K]) peek(key K, r rate, at time.Time) allowance {
-	now := at.Sub(l.epoch)
-	shard := l.lockShard(key)
-	defer shard.mu.Unlock()
-	if w := shard.windows[key]; w != nil && w.isLive(now, r) {
-		return allowance{allowed: w.count < r.calls, used: w.count, resetsIn: w.ends - now}
-	}
-	return allowance{allowed: true, resetsIn: r.window}
-}
-
 // makeRoom finds a window for a newcomer: an expired one, else a new one, else a live one.
 func (l *limiter[K]) makeRoom(shard *limiterShard[K], now time.Duration) *keyWindow[K] {
 	for state, windows := range shard.byState {

@@ -143,7 +143,7 @@ func (s *store) pebbleOptions() *pebble.Options {
 		CacheSize:             s.memory.blocks,
 		MemTableSize:          uint64(s.memory.memTable),
 		MaxManifestFileSize:   4 << 10, // See replaceLogs. pebble also waits for as many changes as there are tables.
-		L0CompactionThreshold: 4,
+		L0CompactionThreshold: 8,
 		L0StopWritesThreshold: 24,
 
 		MemTableStopWritesThreshold: 3,
@@ -156,6 +156,7 @@ func (s *store) pebbleOptions() *pebble.Options {
 	options.Levels[0].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
 	// Events are most of the store and seldom read, so below the first level they alone get zstd.
 	options.Levels[1].Compression = func() *sstable.CompressionProfile { return sstable.ZstdCompression }
+	options.Experimental.ReadSamplingMultiplier = -1 // An export would otherwise set off compactions of all that it reads.
 	options.Experimental.SpanPolicyFunc = compressionOf
 	return options
 }

@@ -155,7 +155,7 @@ func (a *lockedAccount) alerted(mark alertMark) bool {
 	if slices.Contains(a.marks, mark) {
 		return true
 	}
-	value, found, err := a.t.latest.get(alertedKey(a.id, mark))
+	value, found, err := a.t.ledger.store.latest(alertedKey(a.id, mark))
 	size := decoder{data: value}
 	raised := found && limitSize(size.int()) == mark.size
 	if a.t.fail(err); raised {
@@ -168,7 +168,7 @@ func (a *lockedAccount) alerted(mark alertMark) bool {
 func (a *lockedAccount) receipt(k idempotencyKey) *receipt {
 	index := &a.t.ledger.receipts
 	for _, week := range slices.Backward(index.weeksOf(a.t.receiptName(a.id, k))) {
-		value, found, err := a.t.latest.get(receiptKey(week, a.id, k))
+		value, found, err := a.t.ledger.store.latest(receiptKey(week, a.id, k))
 		if a.t.fail(err); !found {
 			continue
 		}
@@ -189,7 +189,7 @@ func (a *lockedAccount) hold(id ulid.ULID) (h *hold) {
 		h = live[i]
 	} else {
 		var err error
-		h, err = foundHold(a.t.latest.get(holdKey(id)))
+		h, err = foundHold(a.t.ledger.store.latest(holdKey(id)))
 		a.t.fail(err)
 	}
 	if h == nil || h.user != a.id {

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -11,6 +12,7 @@ type keyOwnerCache struct {
 	mu            sync.RWMutex
 	owners        map[keyHash]keyOwner
 	bytes, budget int
+	borrowed      *atomic.Int64
 	revocations   uint64 // A lookup that overlaps a revocation must not be cached.
 }
 
@@ -39,7 +41,8 @@ func (c *keyOwnerCache) add(hash keyHash, owner keyOwner, revocations uint64) {
 		return
 	}
 	c.drop(hash)
-	c.owners, c.bytes = with(c.owners, hash, owner), c.bytes+owner.bytes()
+	c.owners = with(c.owners, hash, owner)
+	c.grow(owner.bytes())
 	for random := range c.owners {
 		if c.bytes <= c.budget {
 			break
@@ -50,9 +53,14 @@ func (c *keyOwnerCache) add(hash keyHash, owner keyOwner, revocations uint64) {
 
 func (c *keyOwnerCache) drop(hash keyHash) {
 	if owner, cached := c.owners[hash]; cached {
-		c.bytes -= owner.bytes()
+		c.grow(-owner.bytes())
 		delete(c.owners, hash)
 	}
+}
+
+func (c *keyOwnerCache) grow(bytes int) {
+	c.bytes += bytes
+	c.borrowed.Add(int64(bytes))
 }
 
 func (o keyOwner) bytes() int { return mapEntryBytes(unsafe.Sizeof(o)+16) + textBytes(string(o.user)) }

@@ -119,8 +119,10 @@ func (a *lockedAccount) count(ev *event, factor int64) counterName {
 		d.counters++
 	}
 	counted := c.tally()
-	add(&counted, &change.tally)
+	a.listBytes -= c.listBytes()
+	counted.addTimes(&change.tally, factor)
 	c.setTally(&counted)
+	a.listBytes += c.listBytes()
 	if add(&d.tally, &change.tally); change.book == poolBook {
 		d.pooled.add(total{factor, factor * ev.quantity})
 	}

@@ -24,7 +24,7 @@ type cachedAccount struct {
 // budget is not split among the shards, since one pool may need a large part of it.
 type accountCache struct {
 	seed     maphash.Seed
-	budget   int64
+	budget   func() int64
 	isSynced func(ticket) bool
 	used     atomic.Int64
 	hand     atomic.Uint32 // the shard that gives up accounts next
@@ -36,7 +36,7 @@ type accountShard struct {
 	accounts map[userID]*cachedAccount
 }
 
-func newAccountCache(budget int64, isSynced func(ticket) bool) *accountCache {
+func newAccountCache(budget func() int64, isSynced func(ticket) bool) *accountCache {
 	return &accountCache{seed: maphash.MakeSeed(), budget: budget, isSynced: isSynced}
 }
 
@@ -69,11 +69,10 @@ func (c *accountCache) unlock(a *cachedAccount) {
 	grown := int32(int(unsafe.Sizeof(*a))+mapEntryBytes(unsafe.Sizeof(a))+textBytes(string(a.id))+a.size()) - a.bytes
 	a.bytes += grown
 	a.mu.Unlock()
-	if grown == 0 {
-		return
+	if grown != 0 {
+		c.used.Add(int64(grown))
 	}
-	c.used.Add(int64(grown))
-	for tries := 2 * len(c.shards); tries > 0 && c.bytes() > c.budget; tries-- {
+	for tries := 2 * len(c.shards); tries > 0 && c.bytes() > c.budget(); tries-- {
 		c.evict(&c.shards[c.hand.Add(1)%uint32(len(c.shards))])
 	}
 }
@@ -85,7 +84,7 @@ func (c *accountCache) evict(shard *accountShard) {
 	defer shard.mu.Unlock()
 	seen := 0
 	for user, a := range shard.accounts {
-		if seen++; seen > sample || c.bytes() <= c.budget {
+		if seen++; seen > sample || c.bytes() <= c.budget() {
 			return
 		}
 		if !a.mu.TryLock() {

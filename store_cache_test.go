@@ -1,9 +1,13 @@
 package main
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -42,7 +46,7 @@ func TestCacheCountsItsSizeTruly(t *testing.T) {
 			counted := r.ledger.accounts.bytes()
 			liveHeap() // Pools let go of their buffers only at the second collection.
 			taken := liveHeap()
-			r.ledger.accounts = newAccountCache(0, r.store.isSynced)
+			r.ledger.accounts = newAccountCache(r.ledger.roomForAccounts, r.store.isSynced)
 			if taken -= liveHeap(); counted < taken*9/10 || counted > 2*taken {
 				t.Fatalf("the accounts took %d bytes, and were counted as %d", taken, counted)
 			}
@@ -172,7 +176,7 @@ func TestEachSpellingFindsAllAndReadsFew(t *testing.T) {
 
 func TestWindowsOfBusyUsersOutlastAFlood(t *testing.T) {
 	const budget = 256 << 10
-	table, now := newWindowTable(budget), mustTime(t, testStart)
+	table, now := newWindowTable(budget, new(atomic.Int64)), mustTime(t, testStart)
 	counted := func(used int64) []window { return []window{{calls, perWindow, "", used, now.Add(time.Minute)}} }
 	table.set("busy", counted(50), now)
 	for user := range 20_000 {
@@ -192,4 +196,45 @@ func TestOneHashIsNeverTwoUsersKey(t *testing.T) {
 	wantStatuses(t, concurrently(50, func(i int) reply {
 		return r.admin().post("/keys", `{"user_id":%d,"key_sha256":"%s"}`, i+1, strings.Repeat("ab", 32))
 	}), map[int]int{201: 1, 409: 49})
+}
+
+func TestWalksListTheActiveAmongIdleUsers(t *testing.T) {
+	r, random := newEmbeddedRig(t), rand.New(rand.NewPCG(11, 12))
+	today, active := utcDay(r.now()), map[day][]userID{}
+	for n := range 150 {
+		for range 1 + random.IntN(2) {
+			user, ago := userID(fmt.Sprint(n+1)), random.IntN(8)
+			r.record(string(user), "a", occurred(r.ago(time.Duration(ago)*oneDay))).want(201)
+			active[today-day(ago)] = append(active[today-day(ago)], user)
+		}
+	}
+	for _, days := range []span{{today, today}, {today - 5, today - 3}, {today - 7, today}, {today + 1, today + 2}} {
+		var want, walked, totalled []userID
+		for d := days.from; d <= days.to; d++ {
+			want = append(want, active[d]...)
+		}
+		events := int64(len(want))
+		slices.SortFunc(want, func(a, b userID) int { return bytes.Compare(key{}.user(a), key{}.user(b)) })
+		must(t, r.ledger.read(t.Context(), func(v view) error {
+			return firstError(v.eachUser(days, func(h history) error {
+				walked = append(walked, h.user())
+				return nil
+			}), v.userTotals(days, func(user userID, sum total) error {
+				totalled, events = append(totalled, user), events-sum.Count
+				return nil
+			}))
+		}))
+		want = slices.Compact(want)
+		equal(t, "the users, their totals' users, and the events left out", fmt.Sprint(walked, totalled, events), fmt.Sprint(want, want, 0))
+	}
+}
+
+func TestEqualQuotasKeepTheirOwnTimes(t *testing.T) {
+	for _, stored := range []string{testStart, "2027-03-11T00:00:00.5Z", testStart} {
+		q, err := decodeQuota(encodeDocument(&quota{Plan: "pro", UpdatedAt: mustTime(t, stored)}))
+		must(t, err)
+		equal(t, "the quota", fmt.Sprint(q.Plan, " ", q.UpdatedAt.Format(time.RFC3339Nano)), "pro "+stored)
+	}
+	_, err := decodeQuota([]byte(`{"plan":"pro","updated_at":`))
+	equal(t, "damage is reported", errors.Is(err, errDamagedRecord), true)
 }

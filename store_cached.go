@@ -87,6 +87,13 @@ func (c *cachedCounter) setTally(t *tally) {
 	}
 }
 
+func (c *cachedCounter) listBytes() int32 {
+	if c.rest == nil {
+		return 0
+	}
+	return int32(unsafe.Sizeof(*c.rest)) + c.rest.listBytes()
+}
+
 // isWhole is true if all of the day's counters are cached.
 func (d *cachedDay) isWhole() bool { return len(d.cached) == int(d.counters) }
 
@@ -123,7 +130,7 @@ func (a *accountData) addCounter(d *cachedDay, name counterName, stored *tally) 
 	d.cached = append(d.cached, cachedCounter{spelled: spelledHash(name), folded: foldedHash(name.endpoint)})
 	c := &d.cached[len(d.cached)-1]
 	c.setTally(stored)
-	a.listBytes += stored.listBytes()
+	a.listBytes += c.listBytes()
 	return c
 }
 
@@ -172,7 +179,7 @@ func (a *accountData) recount() {
 	for i := range a.days {
 		a.listBytes += a.days[i].listBytes()
 		for _, c := range a.days[i].cached {
-			a.listBytes += new(c.tally()).listBytes()
+			a.listBytes += c.listBytes()
 		}
 	}
 	for i := range a.shares {
@@ -180,13 +187,9 @@ func (a *accountData) recount() {
 	}
 }
 
-// listBytes allows each amount a name of its own, and a cachedCounter the tally that it then needs.
+// listBytes allows each amount a short name of its own.
 func (t *tally) listBytes() int32 {
-	amounts := cap(t.Quantities) + cap(t.credited)
-	if amounts == 0 {
-		return 0
-	}
-	return int32(unsafe.Sizeof(*t) + uintptr(amounts)*(unsafe.Sizeof(amount{})+16))
+	return int32(sliceBytes(t.Quantities) + sliceBytes(t.credited) + 8*(len(t.Quantities)+len(t.credited)))
 }
 
 func (h *hold) bytes() int32 {

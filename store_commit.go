@@ -129,17 +129,11 @@ func (c *committer) lastQueued() ticket {
 	return c.filling.ticket - 1
 }
 
-// queuedGroups returns the groups that may not be in pebble yet, newest first.
-func (c *committer) queuedGroups() [2]*group {
+// queuedValue searches the groups that may not be in pebble yet, newest first.
+func (c *committer) queuedValue(k key) (value []byte, found bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return [2]*group{c.filling, c.syncing}
-}
-
-func (c *committer) queuedValue(groups [2]*group, k key) (value []byte, found bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, g := range groups {
+	for _, g := range []*group{c.filling, c.syncing} {
 		if g != nil && !found {
 			value, found = g.recent[string(k)]
 		}
@@ -261,37 +255,11 @@ func (c *committer) stop() error {
 	return c.failure
 }
 
-// A latestReader looks up records that were stored with putRecent, wherever they are
-// on their way to the disk. It sees what was queued before its first
-// lookup. A value lasts until the next lookup.
-type latestReader struct {
-	store  *store
-	queued [2]*group
-	it     *pebble.Iterator
-}
-
-func (l *latestReader) get(k key) (value []byte, found bool, err error) {
-	if l.it == nil {
-		// The queue is noted first, so a write that moves from it into pebble meanwhile is still seen.
-		l.queued = l.store.queuedGroups()
-		// Most lookups find nothing, and unlike Get an iterator can use the last level's Bloom filters.
-		if l.it, err = l.store.db.NewIter(&pebble.IterOptions{UseL6Filters: true}); err != nil {
-			return nil, false, err
-		}
-	}
-	if value, found = l.store.queuedValue(l.queued, k); found {
+// latest looks up a record that was stored with putRecent, wherever it is on its way to the disk.
+// The queue is searched first, so a write that moves from it into pebble meanwhile is still seen.
+func (s *store) latest(k key) (value []byte, found bool, err error) {
+	if value, found = s.queuedValue(k); found {
 		return value, true, nil
 	}
-	if !l.it.SeekPrefixGE(k) {
-		return nil, false, l.it.Error()
-	}
-	value, err = l.it.ValueAndErr()
-	return value, err == nil, err
-}
-
-func (l *latestReader) close() {
-	if l.it != nil {
-		_ = l.it.Close() // its errors were returned by get
-	}
-	l.it, l.queued = nil, [2]*group{}
+	return s.get(k)
 }

@@ -12,21 +12,23 @@ import (
 // pool's rows are then written once a group, and pebble adds each event beside the last without a search.
 type sorter struct{ rows []sortedRow }
 
+const maxSortedRows = 1 << 15
+
 type sortedRow struct {
 	key, value []byte
 	place      int32
 	isDelete   bool
 }
 
-// sort returns the batch itself if it has a write whose place matters, such as the removal of a range. Otherwise it closes it.
+// sort returns the batch itself if it is very large, or has a write whose place matters, such as the removal of a range. Otherwise it closes it.
 func (s *sorter) sort(db *pebble.DB, batch *pebble.Batch) *pebble.Batch {
-	defer func() {
-		clear(s.rows)
-		s.rows = s.rows[:0:min(cap(s.rows), maxSortedRows)]
-	}()
 	if batch.Count() > maxSortedRows {
 		return batch
 	}
+	defer func() {
+		clear(s.rows)
+		s.rows = s.rows[:0]
+	}()
 	for rows := batch.Reader(); len(rows) > 0; {
 		kind, k, value, _, err := rows.Next()
 		if err != nil || kind != pebble.InternalKeyKindSet && kind != pebble.InternalKeyKindDelete {
@@ -34,7 +36,7 @@ func (s *sorter) sort(db *pebble.DB, batch *pebble.Batch) *pebble.Batch {
 		}
 		s.rows = append(s.rows, sortedRow{k, value, int32(len(s.rows)), kind == pebble.InternalKeyKindDelete})
 	}
-	slices.SortFunc(s.rows, func(a, b sortedRow) int { return cmp.Or(bytes.Compare(a.key, b.key), int(a.place-b.place)) })
+	slices.SortFunc(s.rows, func(a, b sortedRow) int { return cmp.Or(bytes.Compare(a.key, b.key), cmp.Compare(a.place, b.place)) })
 	sorted := db.NewBatchWithSize(batch.Len() + 64)
 	for i, row := range s.rows {
 		switch {
@@ -48,5 +50,3 @@ func (s *sorter) sort(db *pebble.DB, batch *pebble.Batch) *pebble.Batch {
 	_ = batch.Close() // only returns the batch to its pool
 	return sorted
 }
-
-const maxSortedRows = 1 << 15

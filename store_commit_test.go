@@ -198,3 +198,25 @@ func TestStuckLogDelaysNoRequest(t *testing.T) {
 		t.Fatal("no line was dropped, so the buffer has no bound")
 	}
 }
+
+func TestLastWriteOfAKeyInAGroupCounts(t *testing.T) {
+	r := newEmbeddedRig(t)
+	for _, removesRange := range []bool{false, true} {
+		must(t, r.store.write(func(w *writes) {
+			for i := range 50 {
+				w.put(metaKey("~1"), []byte(fmt.Sprint(i)))
+				w.delete(metaKey("~2"))
+				w.put(metaKey("~2"), []byte("put back"))
+				w.put(metaKey("~3"), nil)
+			}
+			if removesRange {
+				w.deleteRange(metaKey("~3"), metaKey("~4"))
+			} else {
+				w.delete(metaKey("~3"))
+			}
+		}))
+		stored := r.contents()
+		_, third := stored["m~3"]
+		equal(t, "the three keys", fmt.Sprint(stored["m~1"], stored["m~2"], third), "49put backfalse")
+	}
+}

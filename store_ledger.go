@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -25,6 +26,7 @@ type embeddedLedger struct {
 	keyOwners keyOwnerCache
 	addingKey sync.Mutex // Two users must not get keys with one hash.
 	positions positions
+	borrowed  atomic.Int64 // the bytes that the windows, the keys and the filter take
 	erasures  erasures
 
 	settingsLock sync.RWMutex
@@ -32,8 +34,9 @@ type embeddedLedger struct {
 }
 
 func newEmbeddedLedger(s *store, clock func() time.Time) (*embeddedLedger, error) {
-	l := &embeddedLedger{store: s, clock: clock, windows: newWindowTable(s.memory.windows)}
-	l.keyOwners.budget = int(s.memory.keyOwners)
+	l := &embeddedLedger{store: s, clock: clock}
+	l.windows = newWindowTable(s.memory.windows, &l.borrowed)
+	l.keyOwners.budget, l.keyOwners.borrowed = int(s.memory.keyOwners), &l.borrowed
 	l.erasures.turn = make(turnstile, 1)
 	return l, firstError(l.reload(), s.eachErasure(func(e *erasure) error {
 		l.erasures.close(e)
@@ -43,10 +46,14 @@ func newEmbeddedLedger(s *store, clock func() time.Time) (*embeddedLedger, error
 
 // reload forgets all that is cached of the store. Nothing may be queued for the disk, and no update may run.
 func (l *embeddedLedger) reload() (err error) {
-	l.accounts = newAccountCache(l.store.memory.accounts, l.store.isSynced)
+	l.accounts = newAccountCache(l.roomForAccounts, l.store.isSynced)
 	l.positions = positions{reader: l.store.reader, last: map[day]position{}}
 	l.settings, err = l.store.readSettings()
 	return firstError(err, l.loadReceiptIndex())
+}
+
+func (l *embeddedLedger) roomForAccounts() int64 {
+	return max(l.store.memory.accounts-l.borrowed.Load(), l.store.memory.accounts/12)
 }
 
 func (l *embeddedLedger) update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
@@ -105,7 +112,6 @@ type transaction struct {
 	locked   []lockedAccount
 	accounts []account // the same, as decide takes them
 	writes   writes
-	latest   latestReader
 	failure  error // of the first lookup that failed
 
 	foundIn         map[usersKey]day // the weeks of the receipts that were looked up
@@ -131,8 +137,7 @@ func (t *transaction) claimKey(hash keyHash) {
 		t.ledger.addingKey.Lock()
 		t.isAddingKey = true
 	}
-	t.latest.close() // It must see the keys that were queued meanwhile.
-	_, found, err := t.latest.get(keyHashKey(hash[:]))
+	_, found, err := t.ledger.store.latest(keyHashKey(hash[:]))
 	if t.fail(err); found {
 		t.fail(firstError(t.ledger.store.await(t.ledger.store.lastQueued()), errKeyExists))
 	}
@@ -146,7 +151,7 @@ var errBadScope = errors.New("an update needs its users sorted, each once, and o
 func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment, []account) ([]changes, error)) (all []changes, last ticket, err error) {
 	l.settingsLock.RLock()
 	defer l.settingsLock.RUnlock()
-	t.ledger, t.latest = l, latestReader{store: l.store}
+	t.ledger = l
 	defer t.end()
 	for i, user := range users {
 		if i > 0 && user <= users[i-1] {
@@ -162,6 +167,9 @@ func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment,
 		}
 		t.accounts, last = append(t.accounts, a), max(last, a.ticket)
 	}
+	if pools := t.poolsBeyond(users); pools != nil {
+		return nil, 0, pools
+	}
 
 	all, err = decide(moment{t.now, l.settings}, t.accounts)
 	if err == nil && len(all) != len(users) {
@@ -174,6 +182,18 @@ func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment,
 		return nil, last, err
 	}
 	return all, max(last, t.commit(all)), nil
+}
+
+// poolsBeyond finds the pools that decide would ask for, which spares it a run.
+func (t *transaction) poolsBeyond(users []userID) (pools moreUsers) {
+	for _, a := range t.locked {
+		if parent := a.storedQuota.Parent; parent != "" {
+			if _, isLocked := slices.BinarySearch(users, parent); !isLocked {
+				pools = append(pools, parent)
+			}
+		}
+	}
+	return pools
 }
 
 // commit changes the accounts in memory and queues the same changes for the disk. It cannot fail.
@@ -208,7 +228,6 @@ func (t *transaction) end() {
 	}
 	clear(t.locked)
 	t.locked, t.accounts, t.failure, t.foundIn, t.isAddingKey = t.locked[:0], t.accounts[:0], nil, nil, false
-	t.latest.close()
 	t.writes.reset()
 }
 

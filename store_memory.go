@@ -4,6 +4,7 @@ import "unsafe"
 
 // memoryShares are the bounds, in bytes, on all that the embedded ledger keeps in memory.
 type memoryShares struct {
+	// The other three borrow from accounts, since most servers need little of them.
 	accounts, windows, keyOwners, receiptFilter int64
 
 	// pebble charges its memtables to its cache of blocks. It keeps both outside Go's heap, unless it was built without cgo.
@@ -15,8 +16,8 @@ const defaultMemory = 256 << 20
 // shareMemory gives out two thirds of the memory of the process. The rest is for the program, for calls under way, and for garbage.
 func shareMemory(total int64) memoryShares {
 	return memoryShares{
-		accounts: total / 5, windows: total / 7, keyOwners: total / 14, receiptFilter: total / 12,
-		blocks: total * 3 / 16, memTable: min(total/32, 64<<20),
+		accounts: total * 2 / 5, windows: total / 7, keyOwners: total / 14, receiptFilter: total / 5,
+		blocks: total * 9 / 32, memTable: min(total/32, 64<<20),
 	}
 }
 

@@ -88,7 +88,7 @@ type keyFilter struct {
 const (
 	filterBytesPerKey = 4
 	fullFilterBits    = 12
-	leastFilterBytes  = 1 << 20
+	leastFilterBytes  = 4 << 20
 )
 
 func newKeyFilter(bytes int64) *keyFilter {
@@ -117,9 +117,17 @@ func (l *embeddedLedger) loadReceiptIndex() error {
 	horizon, horizonErr := l.store.receiptHorizon()
 	l.receipts.weeks.Store(&weeks)
 	l.receipts.horizon.Store(horizon.UnixMilli())
-	l.receipts.filter = newKeyFilter(min(leastFilterBytes, l.store.memory.receiptFilter))
+	l.setFilter(newKeyFilter(min(leastFilterBytes, l.store.memory.receiptFilter)))
 	l.receipts.filter.isComplete.Store(len(weeks) == 0)
 	return firstError(weeksErr, horizonErr)
+}
+
+func (l *embeddedLedger) setFilter(f *keyFilter) {
+	if old := l.receipts.filter; old != nil {
+		l.borrowed.Add(-int64(sliceBytes(old.words)))
+	}
+	l.receipts.filter = f
+	l.borrowed.Add(int64(sliceBytes(f.words)))
 }
 
 // refilter builds a new filter if the old one is incomplete, stale or too small. Meanwhile lookups go to the store.
@@ -138,7 +146,7 @@ func (l *embeddedLedger) refilter(ctx context.Context) error {
 	keys := max(old.keys.Load(), int64(stored)/storedReceiptBytes)
 	filter := newKeyFilter(min(max(keys*filterBytesPerKey, leastFilterBytes), most))
 	l.settingsLock.Lock()
-	l.receipts.filter = filter
+	l.setFilter(filter)
 	l.settingsLock.Unlock()
 	if err := l.store.await(l.store.lastQueued()); err != nil {
 		return err

@@ -15,6 +15,7 @@ type windowTable struct {
 	seed        maphash.Seed // secret, so that nobody can aim users at one shard
 	shardBudget int
 	shards      [32]windowShard
+	borrowed    *atomic.Int64
 	evictions   atomic.Int64
 }
 
@@ -24,8 +25,8 @@ type windowShard struct {
 	bytes int
 }
 
-func newWindowTable(budget int64) *windowTable {
-	t := &windowTable{seed: maphash.MakeSeed()}
+func newWindowTable(budget int64, borrowed *atomic.Int64) *windowTable {
+	t := &windowTable{seed: maphash.MakeSeed(), borrowed: borrowed}
 	t.shardBudget = int(budget) / len(t.shards)
 	return t
 }
@@ -47,6 +48,7 @@ func (t *windowTable) get(user userID) []window {
 func (t *windowTable) set(user userID, windows []window, now time.Time) {
 	shard := t.lockShard(user)
 	defer shard.mu.Unlock()
+	defer func(before int) { t.borrowed.Add(int64(shard.bytes - before)) }(shard.bytes)
 	if len(windows) == 0 {
 		shard.drop(user)
 		return
