@@ -90,8 +90,7 @@ func (t *tally) of(meter meterName) int64 {
 	return t.Quantities.of(meter)
 }
 
-func (t *tally) add(more *tally)      { t.addTimes(more, 1) }
-func (t *tally) subtract(less *tally) { t.addTimes(less, -1) }
+func (t *tally) add(more *tally) { t.addTimes(more, 1) }
 
 func (t *tally) addTimes(more *tally, factor int64) {
 	t.total.add(total{more.Count * factor, more.Quantity * factor})
