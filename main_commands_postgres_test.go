@@ -14,7 +14,7 @@ func restoreIntoDatabase(t *testing.T, setting, backup string) error {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "backup")
 	must(t, os.WriteFile(file, []byte(backup), 0o600))
-	return run(t.Context(), []string{"restore", file}, lookupIn(parseSettings([]string{setting})), io.Discard, io.Discard)
+	return run(t.Context(), []string{"restore", file}, lookupIn(parseSettings([]string{setting})), io.Discard, io.Discard, func(*config) {})
 }
 
 func TestEverySampleRestoresIntoPostgreSQLAndBack(t *testing.T) {

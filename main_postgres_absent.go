@@ -7,7 +7,7 @@ import (
 	"log/slog"
 )
 
-var errNoDriver = errors.New("this binary was built without PostgreSQL; build it with: go build -tags postgres .")
+var errNoDriver = errors.New("this binary was built without PostgreSQL; run go build -tags postgres in its source directory")
 
 func parseDatabaseSetting(text string) (string, error) {
 	if text == "" {

@@ -71,8 +71,11 @@ func (m *meter) revokeKey(ctx context.Context, by actor, id ulid.ULID) error {
 		k, err = v.apiKey(id)
 		return err
 	})
-	if k == nil || err != nil {
-		return firstError(err, errNoKey)
+	if err != nil {
+		return err
+	} else if k == nil {
+		// An earlier try may have revoked it. Only an update waits until a failover cannot bring it back.
+		return m.update(ctx, scope{writes: 1}, func(drafts) error { return errNoKey })
 	}
 	return m.updateUser(ctx, k.User, func(d *draft) error {
 		if d.changes.revokedKey = d.account.apiKey(id); d.changes.revokedKey == nil {

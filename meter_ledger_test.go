@@ -26,23 +26,6 @@ func onEveryLedger(t *testing.T, test func(*testing.T, ledgerStarter)) {
 	t.Run(name+" with no cache", func(t *testing.T) { test(t, startLedger(0)) })
 }
 
-func startEmbedded(cacheBytes int64) ledgerStarter {
-	return func(t *testing.T, clock func() time.Time) testedLedger {
-		r := prepareRig(t)
-		r.cache = cacheBytes
-		r.open()
-		return testedLedger{
-			crashAndOpen: func() ledger {
-				r.losePower()
-				l, err := newEmbeddedLedger(r.store, clock)
-				must(t, err)
-				return l
-			},
-			verify: func() { r.verified() },
-		}
-	}
-}
-
 var (
 	contractNow     = time.Date(2027, 3, 10, 12, 0, 0, 0, time.UTC)
 	contractToday   = span{utcDay(contractNow), utcDay(contractNow)}

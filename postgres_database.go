@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -145,5 +146,5 @@ func refusalOf(err error) *pgconn.PgError {
 
 // isServerTrouble is true of the classes for connections, transaction state, rollbacks, resources, locks, operators and I/O.
 func isServerTrouble(code string) bool {
-	return code != "" && strings.Contains("08 25 40 53 55 57 58", code[:2])
+	return code != "" && slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, code[:2])
 }

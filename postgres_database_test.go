@@ -70,26 +70,34 @@ func TestPasswordIsInNoError(t *testing.T) {
 // The server's default is not to wait, so this also shows that a commit does.
 func TestCancelledWaitForAStandbyIsNoSuccess(t *testing.T) {
 	r := newRig(t)
+	_, keyID := r.newKey("7")
+	r.admin().put("/plans/pro", "{}").want(200)
 	admin := startedServer.adminURL("postgres")
 	needStandby := func(name string) {
 		must(t, firstError(execSQL(admin, "alter system set synchronous_standby_names = '"+name+"'"), execSQL(admin, "select pg_reload_conf()")))
 	}
 	needStandby("absent")
 	defer needStandby("")
-	// The server takes the setting up a moment later. The retry is a duplicate, and must wait all the same.
-	for waits, key := 0, 0; waits < 2; {
-		answer := inBackground(func() reply { return r.record("7", "a", keyed(fmt.Sprint(key))) })
-		cancelled := false
+	waits := func(call func() reply) (cancelled bool) {
+		answer := inBackground(call)
 		eventually(t, "the call ends", func() bool {
 			cancelled = cancelled || len(querySQL(t, admin, "select pg_cancel_backend(pid) from pg_stat_activity where wait_event = 'SyncRep'")) > 0
 			return len(answer) > 0
 		})
 		if cancelled {
 			contains(t, (<-answer).want(503, `"code":"store_unavailable"`).text, "may or may not be stored")
-			waits++
-		} else if key++; waits > 0 || key > 1000 {
-			t.Fatalf("a call did not wait for the standby: %s", (<-answer).text)
 		}
+		return cancelled
+	}
+	eventually(t, "the server has the setting", func() bool { return waits(func() reply { return r.record("7", "a") }) })
+	// Each retry finds its work done, and must wait all the same.
+	for name, call := range map[string]func() reply{
+		"a record":     func() reply { return r.record("7", "a", keyed("k")) },
+		"a revocation": func() reply { return r.admin().delete("/keys/" + keyID) },
+		"a deletion":   func() reply { return r.admin().delete("/plans/pro") },
+		"a key's move": func() reply { return r.admin().post("/keys", `{"user_id":7,"key_sha256":"%x"}`, hashKey("theirs")) },
+	} {
+		equal(t, name+" and its retry wait", [2]bool{waits(call), waits(call)}, [2]bool{true, true})
 	}
 }
 

@@ -29,6 +29,11 @@ func (l *postgresLedger) finishErasures(ctx context.Context) error {
 }
 
 func (l *postgresLedger) finishErasure(ctx context.Context, user userID) error {
+	endTurn, err := l.erasures.takeTurn(ctx)
+	defer endTurn()
+	if err != nil {
+		return err
+	}
 	return l.db.transact(ctx, l.db.writers, longStepLimit, func(t *pgTransaction) error {
 		e := &erasure{user: user}
 		t.begin(noLock, idleLimit, 0)

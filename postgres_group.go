@@ -268,7 +268,9 @@ func (g *pgGroup) flush() {
 }
 
 func (g *pgGroup) finish() error {
-	if g.commits {
+	if g.commits && len(g.users) == 0 {
+		return g.confirm()
+	} else if g.commits {
 		g.flush()
 		g.queueAccounts()
 		if g.audit != nil {

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/jackc/pgx/v5"
 )
 
 // newInstances opens so many rigs on one database. Each has its own clock.
@@ -152,4 +154,22 @@ func TestLookersLeaveNoRows(t *testing.T) {
 		r.status("7").want(200)
 		r.consume("8", "a", quantity(5000)).want(429)
 	})
+}
+
+func TestWaitingErasuresHoldUpNoDecision(t *testing.T) {
+	r := newRig(t)
+	conn, err := pgx.Connect(t.Context(), r.settings["DATABASE_URL"])
+	must(t, err)
+	defer conn.Close(t.Context())
+	must(t, conn.PgConn().Exec(t.Context(), "begin; select "+erasureLock).Close()) // as a long one on another instance does
+	var answers []chan reply
+	for user := range 2 * maxWriters {
+		answers = append(answers, inBackground(func() reply { return r.admin().delete(fmt.Sprint("/users/u", user)) }))
+	}
+	eventually(t, "all have begun", func() bool { return r.sql(`select count(*) from meterd.erasures`) == fmt.Sprint(len(answers)) })
+	r.consume("7", "a").want(200)
+	must(t, conn.Close(t.Context()))
+	for _, answer := range answers {
+		(<-answer).want(200)
+	}
 }

@@ -28,6 +28,8 @@ type postgresLedger struct {
 	keyLookups  groupQueue[*sharedLookup[keyHash, keyOwner]]
 	holdLookups groupQueue[*sharedLookup[ulid.ULID, userID]]
 
+	erasures turnstile // One at a time takes a connection, which it may keep for long.
+
 	// Only the running group uses these.
 	cache     pgCache
 	positions lanePositions
@@ -55,7 +57,7 @@ func openPostgresLedger(ctx context.Context, options postgresOptions) (*postgres
 	}
 	l := &postgresLedger{
 		db: db, clock: options.clock, instance: rand.Int64N(1 << 40), cache: pgCache{budget: options.cacheBytes},
-		groupSizes: newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048), groupTimes: newDurationHistogram(),
+		erasures: make(turnstile, 1), groupSizes: newHistogram(1, 1, 2, 4, 8, 16, 32, 64, 128, 512, 2048), groupTimes: newDurationHistogram(),
 	}
 	l.positions.changeLane()
 	l.settings.Store(&storedSettings{version: -1})
@@ -139,11 +141,16 @@ func (l *postgresLedger) runGroup(ctx context.Context, calls []*queued[*pgUpdate
 		case len(calls) > 1 && !isFault:
 			l.runGroup(ctx, calls[i:i+1])
 		case refused.Code == sqlUniqueViolation && refused.ConstraintName == "one_key_for_a_hash":
-			c.err = errKeyExists
+			c.err = firstError(l.db.transact(ctx, l.db.writers, callLimit, confirmAlone), errKeyExists)
 		default:
 			c.err = err
 		}
 	}
+}
+
+func confirmAlone(t *pgTransaction) error {
+	t.begin(noLock, idleLimit, lockLimit)
+	return t.confirm()
 }
 
 // lanePositions hands out the places of events. A place is unique on its day in the whole ledger, as the embedded store

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,6 +11,8 @@ import (
 
 const (
 	maxGroupWeight = 2 * maxBatchEvents
+	maxGatherTime  = 2 * time.Millisecond
+	fewCallers     = 8
 	// queueLimit leaves every group some of its oldest call's time.
 	queueLimit = callLimit - 1500*time.Millisecond
 )
@@ -38,6 +39,8 @@ type groupQueue[C any] struct {
 	mu        sync.Mutex
 	waiting   []*queued[C]
 	isRunning bool
+	enough    int           // how many calls gather waits for
+	gathered  chan struct{} // It is closed when they have come.
 }
 
 // submit returns once the call's group has run.
@@ -54,6 +57,9 @@ func (q *groupQueue[C]) submit(ctx context.Context, call C, weight int, since ti
 	if q.waiting = append(q.waiting, entry); !q.isRunning {
 		q.isRunning = true
 		go q.drain()
+	} else if q.gathered != nil && len(q.waiting) >= q.enough {
+		close(q.gathered)
+		q.gathered = nil
 	}
 	q.mu.Unlock()
 	<-entry.done
@@ -62,16 +68,35 @@ func (q *groupQueue[C]) submit(ctx context.Context, call C, weight int, since ti
 
 func (q *groupQueue[C]) drain() {
 	for {
-		runtime.Gosched() // Calls that are about to arrive join this group.
 		group, oldest := q.next()
 		if group == nil {
 			return
 		}
 		ctx, cancel := context.WithDeadline(context.Background(), oldest.Add(callLimit))
+		started := time.Now()
 		q.run(ctx, group)
 		cancel()
-		for _, entry := range group {
-			close(entry.done)
+		q.answerAndGather(group, min(time.Since(started), maxGatherTime))
+	}
+}
+
+// answerAndGather waits briefly for the callers to come back, if there are many. A group costs the
+// database as much as a dozen calls do, so fewer and larger ones serve more calls.
+func (q *groupQueue[C]) answerAndGather(group []*queued[C], most time.Duration) {
+	var gathered chan struct{}
+	q.mu.Lock()
+	if q.enough = len(group) + len(q.waiting); q.enough >= fewCallers {
+		gathered = make(chan struct{})
+	}
+	q.gathered = gathered
+	q.mu.Unlock()
+	for _, entry := range group {
+		close(entry.done)
+	}
+	if gathered != nil {
+		select {
+		case <-gathered:
+		case <-time.After(most):
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"math/rand/v2"
 	"time"
 )
 
@@ -96,10 +97,10 @@ func (l *postgresLedger) load(ctx context.Context, records iter.Seq2[*record, er
 			}
 		}
 		w.queue(t)
-		t.exec(`insert into meterd.accounts (user_id, state) select user_id, $1 from (
+		t.exec(`insert into meterd.accounts (user_id, epoch, state) select user_id, $2, $1 from (
 			select user_id from meterd.quotas union select user_id from meterd.counters union select user_id from meterd.receipts
 			union select user_id from meterd.holds union select pool from meterd.holds where pool is not null union select user_id from meterd.grants
-			union select user_id from meterd.api_keys union select user_id from meterd.alert_marks) as users`, unknownState)
+			union select user_id from meterd.api_keys union select user_id from meterd.alert_marks) as users`, unknownState, rand.Int64())
 		t.exec(`update meterd.ledger set is_restoring = false`)
 		return t.commit()
 	})

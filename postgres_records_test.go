@@ -16,7 +16,7 @@ import (
 func commandOnDatabase(t *testing.T, url string, args ...string) (string, error) {
 	t.Helper()
 	var printed strings.Builder
-	err := run(t.Context(), args, lookupIn(map[string]string{"DATABASE_URL": url}), &printed, &printed)
+	err := run(t.Context(), args, lookupIn(map[string]string{"DATABASE_URL": url}), &printed, &printed, func(*config) {})
 	return printed.String(), err
 }
 
@@ -142,4 +142,17 @@ func TestViewsAgreeWithTheAPI(t *testing.T) {
 	equal(t, "tokens by payer", r.sql(fmt.Sprintf(tokens, "is_billed")), "acme 120 20\nann 15 5")
 	equal(t, "tokens by user", r.sql(fmt.Sprintf(tokens, "is_own")), "ann 105 5\nbob 30 0")
 	equal(t, "tokens of the events", r.sql(`select sum((quantities -> 'tokens')::bigint) from meterd.usage_events where not void`), "135")
+}
+
+func TestRunningInstanceForgetsALedgerThatWasReplaced(t *testing.T) {
+	r := newRig(t)
+	for _, limit := range []int{3, 4} {
+		source := newEmbeddedRig(t)
+		source.admin().put("/plans/pro", fmt.Sprintf(`{"daily_limit":%d}`, limit)).want(200)
+		source.setQuota("7", fmt.Sprintf(`"plan":"pro","monthly_limit":%d0`, limit))
+		r.sql(`drop schema meterd cascade`)
+		_, err := commandOnDatabase(t, r.settings["DATABASE_URL"], "restore", backupFileOf(source))
+		must(t, err)
+		r.status("7").want(200, fmt.Sprintf(`"limits":[{"limit":%d},{"limit":%[1]d0}]`, limit))
+	}
 }

@@ -10,7 +10,7 @@ create table meterd.ledger (
   is_only_row      boolean primary key default true check (is_only_row),
   schema_version   integer not null,
   is_restoring     boolean not null default false,
-  settings_version bigint not null default 0,
+  settings_version bigint not null default random() * 1e15, -- unlike that of a schema that was dropped
   timezone         text not null default '',
   closed_through   integer not null default 0,
   events_kept_from integer not null default 0,

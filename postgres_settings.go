@@ -58,7 +58,7 @@ func (l *postgresLedger) configure(ctx context.Context, decide func(view) (setti
 		}
 		next, entry, err := decide(v)
 		if err = firstError(ctx.Err(), err); err != nil {
-			return err
+			return firstError(t.confirm(), err)
 		}
 		var w pgWrites
 		if entry != nil {

@@ -190,6 +190,13 @@ func (t *pgTransaction) commit() error {
 	return t.err
 }
 
+// confirm commits with no change, but with a record in the log, which waits for the standby. A
+// refusal may rest on a commit whose own wait was cut short, and which a failover would take back.
+func (t *pgTransaction) confirm() error {
+	t.exec(`select from meterd.ledger for key share`)
+	return t.commit()
+}
+
 // write commits statements that need no account's lock.
 func (db *database) write(ctx context.Context, queue func(*pgTransaction)) error {
 	return db.transact(ctx, db.writers, callLimit, func(t *pgTransaction) error {

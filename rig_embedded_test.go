@@ -2,13 +2,31 @@
 
 package main
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 // Without the tag, every test runs on the embedded ledger and needs no server.
 
 const buildTag = ""
 
-var startLedger = startEmbedded
+func startLedger(cacheBytes int64) ledgerStarter {
+	return func(t *testing.T, clock func() time.Time) testedLedger {
+		r := prepareRig(t)
+		r.cache = cacheBytes
+		r.open()
+		return testedLedger{
+			crashAndOpen: func() ledger {
+				r.losePower()
+				l, err := newEmbeddedLedger(r.store, clock)
+				must(t, err)
+				return l
+			},
+			verify: func() { r.verified() },
+		}
+	}
+}
 
 func ledgerSettings(testing.TB) []string                     { return nil }
 func databaseContents(testing.TB, storage) map[string]string { return nil }
