@@ -1,11 +1,12 @@
 # From the root of a git clone: docker build -f deploy/Dockerfile -t meterd .
+# For DATABASE_URL, add: --build-arg TAGS=postgres
 FROM --platform=$BUILDPLATFORM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG TARGETOS TARGETARCH
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -buildvcs=true -trimpath -o /out/meterd .
+ARG TARGETOS TARGETARCH TAGS
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -tags "$TAGS" -buildvcs=true -trimpath -o /out/meterd .
 RUN mkdir /out/data
 
 FROM scratch

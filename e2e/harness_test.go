@@ -33,16 +33,23 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	binary = filepath.Join(dir, "meterd")
-	build := exec.Command("go", "build", "-o", binary, ".")
-	build.Dir, build.Env = "..", append(os.Environ(), "CGO_ENABLED=0")
 	code := 1
-	if output, err := build.CombinedOutput(); err != nil {
-		fmt.Fprintf(os.Stderr, "building meterd: %v\n%s", err, output)
+	if err := buildMeterd(binary, ""); err != nil {
+		fmt.Fprintln(os.Stderr, err)
 	} else {
 		code = m.Run()
 	}
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
+}
+
+func buildMeterd(path, tags string) error {
+	build := exec.Command("go", "build", "-tags", tags, "-o", path, ".")
+	build.Dir, build.Env = "..", append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("building meterd: %w\n%s", err, output)
+	}
+	return nil
 }
 
 // unavailable skips a test that this machine cannot run. In CI it fails instead.
@@ -102,6 +109,14 @@ type process struct {
 // startProcess runs cmd and waits until it accepts connections at address.
 func startProcess(t *testing.T, cmd *exec.Cmd, address string) *process {
 	t.Helper()
+	p := launch(t, cmd)
+	p.awaitListening(t, address)
+	return p
+}
+
+// launch runs cmd and waits for nothing.
+func launch(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
 	p := &process{cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
 	must(t, cmd.Start())
@@ -110,16 +125,20 @@ func startProcess(t *testing.T, cmd *exec.Cmd, address string) *process {
 		close(p.exited)
 	}()
 	t.Cleanup(func() { p.stop(syscall.SIGTERM) })
-	eventually(t, cmd.Path+" listens", func() bool {
+	return p
+}
+
+func (p *process) awaitListening(t *testing.T, address string) {
+	t.Helper()
+	eventually(t, p.cmd.Path+" listens", func() bool {
 		select {
 		case <-p.exited:
-			t.Fatalf("%s exited:\n%s", cmd.Path, p.log())
+			t.Fatalf("%s exited:\n%s", p.cmd.Path, p.log())
 		default:
 		}
 		conn, err := net.Dial("tcp", address)
 		return err == nil && conn.Close() == nil
 	})
-	return p
 }
 
 func (p *process) Write(data []byte) (int, error) {
@@ -151,7 +170,7 @@ func (p *process) stop(signal syscall.Signal) int {
 type meterd struct {
 	*process
 	address, internalAddress string
-	dataDir                  string
+	binary, dataDir          string
 	env                      []string
 	socket                   *os.File // if set, it is handed to each start
 }
@@ -159,7 +178,7 @@ type meterd struct {
 // newMeterd prepares a server on an empty store. Settings are NAME=value, and override its own.
 func newMeterd(t *testing.T, settings ...string) *meterd {
 	t.Helper()
-	m := &meterd{address: freeAddress(t), internalAddress: freeAddress(t), dataDir: filepath.Join(t.TempDir(), "data")}
+	m := &meterd{binary: binary, address: freeAddress(t), internalAddress: freeAddress(t), dataDir: filepath.Join(t.TempDir(), "data")}
 	m.env = append([]string{
 		"LISTEN_ADDR=" + m.address, "INTERNAL_ADDR=" + m.internalAddress, "DATA_DIR=" + m.dataDir,
 		"ADMIN_KEY=" + adminKey, "MACHINE_KEY=" + machineKey, "MIN_FREE_MB=1",
@@ -187,7 +206,7 @@ func (m *meterd) holdSocket(t *testing.T) {
 
 // command prepares meterd with this server's settings.
 func (m *meterd) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(binary, args...)
+	cmd := exec.Command(m.binary, args...)
 	cmd.Env = m.env
 	return cmd
 }
@@ -197,10 +216,16 @@ func (m *meterd) start(t *testing.T) {
 	t.Helper()
 	cmd := m.command()
 	if m.socket != nil {
-		cmd = exec.Command(program(t, "sh"), "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$0"`, binary)
+		cmd = exec.Command(program(t, "sh"), "-c", `LISTEN_PID=$$ LISTEN_FDS=1 exec "$0"`, m.binary)
 		cmd.Env, cmd.ExtraFiles = m.env, []*os.File{m.socket}
 	}
-	m.process = startProcess(t, cmd, m.address)
+	m.process = launch(t, cmd)
+	m.awaitServing(t)
+}
+
+func (m *meterd) awaitServing(t *testing.T) {
+	t.Helper()
+	m.awaitListening(t, m.address)
 	eventually(t, "meterd serves", func() bool { return strings.Contains(m.log(), `"msg":"serving"`) })
 }
 

@@ -9,13 +9,18 @@ import (
 	"testing"
 )
 
-// restartUnderLoad restarts meterd ten times, and requires that each call succeeds and is charged once.
 func restartUnderLoad(t *testing.T, kind proxyKind, m *meterd) {
 	t.Helper()
-	const callers, mostCallsEach, callsBetweenRestarts = 16, 5000, 100
 	m.start(t)
 	api := newGatedAPI(t, m)
-	caller := api.startProxy(t, kind).client(t)
+	api.callDuringRestarts(t, api.startProxy(t, kind), slices.Repeat([]*meterd{m}, 10)...)
+}
+
+// callDuringRestarts restarts one server after the other, and requires that each call succeeds and is charged once.
+func (api *gatedAPI) callDuringRestarts(t *testing.T, proxy *runningProxy, servers ...*meterd) {
+	t.Helper()
+	const callers, mostCallsEach, callsBetweenRestarts = 16, 5000, 100
+	caller := proxy.client(t)
 
 	var succeeded atomic.Int64
 	var done atomic.Bool
@@ -41,7 +46,7 @@ func restartUnderLoad(t *testing.T, kind proxyKind, m *meterd) {
 		goal := succeeded.Load() + callsBetweenRestarts
 		eventually(t, "calls succeed", func() bool { return succeeded.Load() >= goal || t.Failed() })
 	}
-	for range 10 {
+	for _, m := range servers {
 		awaitCalls()
 		if code := m.stop(syscall.SIGTERM); code != 0 {
 			t.Fatalf("meterd exited with %d:\n%s", code, m.log())
