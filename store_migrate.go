@@ -14,11 +14,13 @@ const (
 	formerUsage     = 'u' // user, then 'd', day and endpoint for a counter, or 'h', expiry and id for an open hold
 )
 
+var formerTables = []byte{formerPlanUsers, formerReceipts, formerUsage}
+
 // needsMigration is true of a store in format 1, and of one whose migration was cut short.
 func (r reader) needsMigration() (needed bool, err error) {
 	version, err := r.metaNumber(metaFormat)
 	needed = version == 1
-	for _, table := range []byte{formerPlanUsers, formerReceipts, formerUsage} {
+	for _, table := range formerTables {
 		err = firstError(err, r.scan(key{table}, key{table + 1}, func(key, []byte) error {
 			needed = true
 			return errEnough
@@ -36,9 +38,10 @@ func (s *store) migrate(ctx context.Context) error {
 	m := migration{store: s, loggedAt: time.Now()}
 	s.log.Info("upgrading the store; older versions of meterd will refuse it", "format", formatVersion)
 	err := s.write(func(w *writes) { w.putMetaNumber(metaFormat, formatVersion) })
-	for table, move := range map[byte]func(key, []byte) error{formerPlanUsers: m.movePlanUser, formerReceipts: m.moveReceipt, formerUsage: m.moveUsage} {
+	moves := map[byte]func(key, []byte) error{formerPlanUsers: m.movePlanUser, formerReceipts: m.moveReceipt, formerUsage: m.moveUsage}
+	for _, table := range formerTables {
 		for more := true; more && err == nil; {
-			more, err = m.step(ctx, table, move)
+			more, err = m.step(ctx, table, moves[table])
 		}
 	}
 	if err != nil {

@@ -89,12 +89,15 @@ func (s *windowShard) leastUsed(spared userID, now time.Time) (victim userID, le
 	return victim, least
 }
 
-// The names in a window are those of its limit, so they take no memory of their own.
 func windowBytes(user userID, windows []window) int {
 	if windows == nil {
 		return 0
 	}
-	return mapEntryBytes(unsafe.Sizeof(windows)) + textBytes(string(user)) + sliceBytes(windows)
+	bytes := mapEntryBytes(unsafe.Sizeof(windows)) + textBytes(string(user)) + sliceBytes(windows)
+	for i := range windows {
+		bytes += textBytes(string(windows[i].endpoint))
+	}
+	return bytes
 }
 
 func (t *windowTable) size() (users int64) {
