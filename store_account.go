@@ -27,11 +27,14 @@ func (a *lockedAccount) refresh() error {
 		if err := s.await(a.ticket); err != nil {
 			return err
 		}
-		loaded, err := s.standing(a.id, (today - 1).midnightUTC())
+		a.accountData = accountData{loadedOn: today}
+	}
+	if a.storedQuota == nil {
+		loaded, err := s.standing(a.id, (a.loadedOn - 1).midnightUTC())
 		if err != nil {
 			return err
 		}
-		a.accountData = accountData{loadedOn: today, storedStanding: loaded}
+		a.storedStanding = loaded
 		a.recount()
 	}
 	if a.holds != nil {

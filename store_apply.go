@@ -53,7 +53,7 @@ func (a *lockedAccount) apply(c *changes) {
 	a.applyHolds(c.oldHold, c.newHold)
 	if c.quota != nil {
 		w.putQuota(a.id, a.storedQuota, c.quota)
-		if a.storedQuota, a.sums = c.quota, nil; c.quota.isEmpty() {
+		if a.storedQuota, a.terms, a.sums = c.quota, 0, nil; c.quota.isEmpty() {
 			a.storedQuota = noQuota
 		}
 		a.recount()

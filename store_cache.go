@@ -15,40 +15,51 @@ type cachedAccount struct {
 	id      userID
 	ticket  ticket
 	bytes   int32 // as last counted in the cache
+	lives   int16 // how many more passes of eviction it outlasts
 	evicted bool
-	reused  bool // since the last eviction pass
 	accountData
 }
 
-// An accountCache holds the accounts of active users within a budget of bytes. The
-// budget is not split among the shards, since one pool may need a large part of it.
+// An accountCache holds the accounts of active users within a budget of bytes. Two fifths are for those in use, and
+// are not split among the shards, since one pool may need much of them. The rest is for those that have been packed.
 type accountCache struct {
-	seed     maphash.Seed
-	budget   func() int64
-	isSynced func(ticket) bool
-	used     atomic.Int64
-	hand     atomic.Uint32 // the shard that gives up accounts next
-	shards   [64]accountShard
+	seed        maphash.Seed
+	budget      func() int64
+	isSynced    func(ticket) bool
+	used        atomic.Int64
+	packedBytes atomic.Int64
+	hand        atomic.Uint32 // the shard that gives up accounts next
+	shards      [accountShards]accountShard
 }
+
+const accountShards = 64
 
 type accountShard struct {
 	mu       sync.Mutex
 	accounts map[userID]*cachedAccount
+	packed   packedTable
 }
 
 func newAccountCache(budget func() int64, isSynced func(ticket) bool) *accountCache {
 	return &accountCache{seed: maphash.MakeSeed(), budget: budget, isSynced: isSynced}
 }
 
+func (c *accountCache) place(user userID) (shard *accountShard, bucket uint64) {
+	hash := maphash.String(c.seed, string(user))
+	return &c.shards[hash%accountShards], hash / accountShards
+}
+
 // find returns the user's one account, which may be evicted before it is locked.
 func (c *accountCache) find(user userID) (a *cachedAccount, cached bool) {
-	shard := &c.shards[maphash.String(c.seed, string(user))%uint64(len(c.shards))]
+	shard, bucket := c.place(user)
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	if a, cached = shard.accounts[user]; !cached {
 		// The id is copied because it may point into a whole request.
 		a = &cachedAccount{id: userID(strings.Clone(string(user)))}
-		shard.accounts = with(shard.accounts, a.id, a)
+		if shard.accounts = with(shard.accounts, a.id, a); len(shard.packed) > 0 {
+			shard.packed.bucket(bucket).take(a)
+		}
 	}
 	return a, cached
 }
@@ -58,7 +69,9 @@ func (c *accountCache) lock(user userID) *cachedAccount {
 	for {
 		a, cached := c.find(user)
 		if a.mu.Lock(); !a.evicted {
-			a.reused = cached
+			if cached {
+				a.lives = 1 + int16(a.bytes>>17) // A large account takes long to load again.
+			}
 			return a
 		}
 		a.mu.Unlock()
@@ -72,32 +85,46 @@ func (c *accountCache) unlock(a *cachedAccount) {
 	if grown != 0 {
 		c.used.Add(int64(grown))
 	}
-	for tries := 2 * len(c.shards); tries > 0 && c.bytes() > c.budget(); tries-- {
-		c.evict(&c.shards[c.hand.Add(1)%uint32(len(c.shards))])
+	for tries := accountShards; tries > 0 && c.isFull(); tries-- {
+		c.evict(&c.shards[c.hand.Add(1)%accountShards])
 	}
 }
 
-// evict looks at a few accounts in the map's random order, and spares once those that were reused.
+// evict looks at a few accounts in the map's random order, and spares for a while those that were reused.
 func (c *accountCache) evict(shard *accountShard) {
 	const sample = 16
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
+	c.resizePacked(shard)
 	seen := 0
 	for user, a := range shard.accounts {
-		if seen++; seen > sample || c.bytes() <= c.budget() {
-			return
+		if seen++; seen > sample || !c.isFull() {
+			break
 		}
 		if !a.mu.TryLock() {
 			continue
 		}
-		if !a.reused && c.isSynced(a.ticket) {
+		if a.lives == 0 && c.isSynced(a.ticket) {
+			if _, bucket := c.place(user); len(shard.packed) > 0 && a.loadedOn != 0 {
+				shard.packed.bucket(bucket).put(a)
+			}
 			a.evicted = true
 			delete(shard.accounts, user)
 			c.used.Add(-int64(a.bytes))
 		}
-		a.reused = false
+		a.lives = max(0, a.lives-1)
 		a.mu.Unlock()
 	}
 }
 
-func (c *accountCache) bytes() int64 { return c.used.Load() }
+// resizePacked gives a shard its table, or an empty one when the budget has changed much.
+func (c *accountCache) resizePacked(shard *accountShard) {
+	has, wanted := int64(len(shard.packed)), c.budget()*3/5/accountShards/bucketBytes*bucketBytes
+	if has > wanted*9/8 || has < wanted*3/4 {
+		shard.packed = make(packedTable, wanted)
+		c.packedBytes.Add(wanted - has)
+	}
+}
+
+func (c *accountCache) isFull() bool { return c.used.Load() > c.budget()*2/5 }
+func (c *accountCache) bytes() int64 { return c.used.Load() + c.packedBytes.Load() }

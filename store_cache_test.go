@@ -59,8 +59,9 @@ func (r *rig) keyOf(user string) string {
 	return secret
 }
 
-// One rig keeps every account in memory. The other keeps none, and loses power now and then.
+// One rig keeps every account in memory. Another packs them all after each call. The last keeps none, and loses power now and then.
 func TestEvictionsAndPowerLossChangeNoAnswer(t *testing.T) {
+	const packingCache = 8 << 20
 	run := func(cache int64) (answers []string) {
 		r, random := prepareRig(t, "DEFAULT_DAILY_LIMIT=unlimited"), rand.New(rand.NewPCG(7, 8))
 		r.cache = cache
@@ -104,7 +105,9 @@ func TestEvictionsAndPowerLossChangeNoAnswer(t *testing.T) {
 				answer = r.consume(user, name, cost, keyed(fmt.Sprint(random.IntN(300))))
 			}
 			r.advance(time.Duration(random.IntN(2)*random.IntN(20)) * time.Minute)
-			if step%97 == 0 && cache == 0 {
+			if cache == packingCache {
+				r.packAccounts()
+			} else if step%97 == 0 && cache == 0 {
 				r.losePower()
 			}
 			answers = append(answers, fmt.Sprint(step, answer.status, r.status(user).text, r.breakdown("org", "from=2027-03-01&to=2027-03-31").text))
@@ -113,9 +116,59 @@ func TestEvictionsAndPowerLossChangeNoAnswer(t *testing.T) {
 		return append(answers, r.export("period=2027-03&group=meter"), r.admin().get("/usage/overview").text)
 	}
 	want := run(maxAccountBytes)
-	for i, got := range run(0) {
-		equal(t, "the answer", got, want[i])
+	for _, cache := range []int64{packingCache, 0} {
+		for i, got := range run(cache) {
+			equal(t, "the answer", got, want[i])
+		}
 	}
+}
+
+// packAccounts evicts every account into its shard's packed table.
+func (r *rig) packAccounts() {
+	c := r.ledger.accounts
+	for i := range c.shards {
+		c.used.Add(c.budget())
+		for len(c.shards[i].accounts) > 0 {
+			c.evict(&c.shards[i])
+		}
+		c.used.Add(-c.budget())
+	}
+}
+
+func TestPackedAccountsNeedNoRead(t *testing.T) {
+	const users = 6000
+	r := prepareRig(t)
+	r.cache = leastFilterBytes + 1<<20 // This holds 1,000 accounts that are not packed.
+	r.open()
+	for range 3 {
+		for user := range users {
+			r.consume(fmt.Sprint(user+1), "a").want(200)
+		}
+	}
+	must(t, r.store.write(func(w *writes) { w.deleteRange(key{tableCounters}, key{tableDays + 1}) }))
+	remembered := 0
+	for user := range users {
+		if r.consume(fmt.Sprint(user+1), "a").field("used") == "4" {
+			remembered++
+		}
+	}
+	if bytes := r.ledger.accounts.bytes(); remembered < users*99/100 || bytes > 1<<20 {
+		t.Fatalf("%d of %d users were in memory, in %d bytes", remembered, users, bytes)
+	}
+}
+
+func TestErasureReachesAPackedAccount(t *testing.T) {
+	r := newEmbeddedRig(t)
+	r.setQuota("7", `"parent":"org"`)
+	r.consume("7", "a").want(200)
+	r.setQuota("7", `"parent":null`)
+	r.packAccounts()
+	r.admin().delete("/users/org").want(200)
+	r.packAccounts()
+	r.setQuota("7", `"parent":"org"`)
+	r.consume("7", "a").want(200)
+	r.breakdown("org", "").want(200, `"members":[{"user_id":7,"count":1}]`)
+	r.verified()
 }
 
 func TestSumOfAnEndpointSeesWritesThatAreNotOnDisk(t *testing.T) {
@@ -231,10 +284,10 @@ func TestWalksListTheActiveAmongIdleUsers(t *testing.T) {
 
 func TestEqualQuotasKeepTheirOwnTimes(t *testing.T) {
 	for _, stored := range []string{testStart, "2027-03-11T00:00:00.5Z", testStart} {
-		q, err := decodeQuota(encodeDocument(&quota{Plan: "pro", UpdatedAt: mustTime(t, stored)}))
+		q, _, err := decodeQuota(encodeDocument(&quota{Plan: "pro", UpdatedAt: mustTime(t, stored)}))
 		must(t, err)
 		equal(t, "the quota", fmt.Sprint(q.Plan, " ", q.UpdatedAt.Format(time.RFC3339Nano)), "pro "+stored)
 	}
-	_, err := decodeQuota([]byte(`{"plan":"pro","updated_at":`))
+	_, _, err := decodeQuota([]byte(`{"plan":"pro","updated_at":`))
 	equal(t, "damage is reported", errors.Is(err, errDamagedRecord), true)
 }

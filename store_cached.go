@@ -9,10 +9,10 @@ import (
 
 // accountData is what the cache knows of a user.
 type accountData struct {
-	loadedOn   day   // in UTC; 0 if it has not been loaded
-	listBytes  int32 // of all that the items of the lists, the holds and the quota point to
-	lastExpiry int64 // in Unix milliseconds, of the holds that have been dropped as expired
-	storedStanding
+	loadedOn       day   // in UTC; 0 if it has not been loaded
+	listBytes      int32 // of all that the items of the lists, the holds and the quota point to
+	lastExpiry     int64 // in Unix milliseconds, of the holds that have been dropped as expired
+	storedStanding       // Its quota is nil until it has been loaded.
 
 	// These hold what has been asked for since the account was loaded.
 	days   []cachedDay
@@ -170,7 +170,7 @@ func (a *accountData) size() int {
 	return size
 }
 
-// recount sets listBytes after a change of the quota, which is rare.
+// recount sets listBytes after a load, or a change of the quota.
 func (a *accountData) recount() {
 	a.listBytes = a.storedQuota.bytes()
 	for _, h := range a.liveHolds().byExpiry {
@@ -181,6 +181,9 @@ func (a *accountData) recount() {
 		for _, c := range a.days[i].cached {
 			a.listBytes += c.listBytes()
 		}
+	}
+	for i := range a.sums {
+		a.listBytes += a.sums[i].listBytes()
 	}
 	for i := range a.shares {
 		a.listBytes += a.shares[i].listBytes()
@@ -198,7 +201,7 @@ func (h *hold) bytes() int32 {
 
 // bytes counts a limit on an endpoint with the patterns that the gate may compile from it.
 func (q *quota) bytes() int32 {
-	if q == noQuota {
+	if q == nil || q == noQuota {
 		return 0
 	}
 	const pastTermsBytes = 320

@@ -12,7 +12,8 @@ import (
 // A storedStanding is all that a user's rows in tableStandings say.
 type storedStanding struct {
 	storedQuota *quota
-	holds       *holdSet // nil for none
+	terms       termsHash // 0 if it is not known
+	holds       *holdSet  // nil for none
 	spendable   []*grant
 }
 
@@ -47,7 +48,7 @@ func (r reader) readStanding(it *pebble.Iterator, user userID, since time.Time) 
 	s.storedQuota = noQuota
 	prefix := quotaKey(user)
 	if it.Valid() && bytes.Equal(it.Key(), prefix) {
-		if s.storedQuota, err = decodeQuota(it.Value()); err != nil {
+		if s.storedQuota, s.terms, err = decodeQuota(it.Value()); err != nil {
 			return s, err
 		}
 		it.Next()

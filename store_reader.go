@@ -5,8 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"hash/maphash"
-	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/oklog/ulid/v2"
@@ -85,30 +83,6 @@ func decodeDocument[D document](value []byte) (*D, error) {
 		return nil, errors.Join(errDamagedRecord, err)
 	}
 	return d, nil
-}
-
-// recentQuotas remembers small ones without their time. Most users have one of a few, and JSON is slow to read.
-var recentQuotas [256]atomic.Pointer[recentQuota]
-
-type recentQuota struct {
-	stored string
-	quota  *quota
-}
-
-func decodeQuota(value []byte) (*quota, error) {
-	const mostBytes = 512
-	terms, updatedAt, _ := bytes.Cut(value, []byte(`"updated_at":`))
-	slot := &recentQuotas[maphash.Bytes(nameSeed, terms)%uint64(len(recentQuotas))]
-	if recent := slot.Load(); recent != nil && recent.stored == string(terms) {
-		if q := *recent.quota; q.UpdatedAt.UnmarshalJSON(bytes.TrimSuffix(updatedAt, []byte("}"))) == nil {
-			return &q, nil
-		}
-	}
-	q, err := decodeDocument[quota](value)
-	if err == nil && len(value) <= mostBytes && !bytes.Contains(updatedAt, []byte(",")) {
-		slot.Store(&recentQuota{string(terms), q})
-	}
-	return q, err
 }
 
 func getDocument[D document](r reader, k key) (*D, error) {

@@ -215,7 +215,7 @@ func (s *snapshot) quotas(naming reference, after userID, visit func(userID, *qu
 		if parts.hasMore() {
 			return nil // It is a grant or a hold.
 		}
-		q, err := decodeQuota(value)
+		q, _, err := decodeQuota(value)
 		if err != nil {
 			return err
 		}
