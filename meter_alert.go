@@ -57,7 +57,7 @@ func (d *draft) raiseAlerts(ev *event) {
 			if g.per.isWindow() || size <= 0 || g.used < threshold {
 				break
 			}
-			mark := alertMark{g.days.from, g.policy(), endpoint(strings.ToLower(string(g.endpoint))), percent, limitSize(size)}
+			mark := alertMark{g.days.from, g.policy(), endpoint(strings.ToLower(string(g.endpoint))), percent, d.markedSize(&g)}
 			// The first release's marks have no size. One stands for this limit unless the event crosses the threshold anew.
 			sizeless := mark
 			if sizeless.size = 0; !d.alerted(mark) && (g.used-cost.of(g.meter) < threshold || !d.alerted(sizeless)) {
@@ -66,4 +66,23 @@ func (d *draft) raiseAlerts(ev *event) {
 			}
 		}
 	}
+}
+
+// markedSize is a limit's size with its grants, counted so that no draw changes it. The capacity would not do:
+// it moves with each draw on an expired grant or in a neighbouring cycle, and each late event would alert anew.
+func (d *draft) markedSize(g *gauge) limitSize {
+	if !g.isAllowance() {
+		return g.size
+	}
+	var granted int64
+	for _, spendable := range d.grants() {
+		if spendable.Meter == g.meter {
+			granted += spendable.left()
+		}
+	}
+	if granted > 0 || g.credited > 0 {
+		const reach = lateDays + 2 // A settle may come a day later than a record.
+		granted += d.used(span{g.days.from - reach, g.days.to + reach}, "").credited.of(g.meter)
+	}
+	return g.size + limitSize(granted)
 }

@@ -188,3 +188,30 @@ func TestMarkOfTheFirstReleaseYieldsToARaisedLimit(t *testing.T) {
 	r.record("7", "a", quantity(71)).want(201)
 	in.deliver(r, 200, `"threshold":80,"limit":100`)
 }
+
+func TestDrawsOnGrantsDoNotArmAlertsAgain(t *testing.T) {
+	r, in := newAlertRig(t)
+	r.declare("input")
+	r.setQuota("7", `"daily_limit":"unlimited",`+limits(entry("input", "month", 0)))
+	r.addGrant("7", 1000, expiring("2027-03-11T00:00:00Z"))
+	late, lateInMarch := occurred("2027-03-10T23:00:00Z"), occurred("2027-03-31T23:00:00Z")
+	r.setTime("2027-03-11T01:00:00Z")
+	r.record("7", "chat", input(1), late).want(201)
+	in.deliver(r, 204, `"threshold":100,"used":1`, `"threshold":80,"used":1`)
+	r.batch(usageBody("7", "chat", input(1), late), usageBody("7", "chat", input(1), late)).want(200)
+	in.deliver(r, 204)
+
+	r.addGrant("7", 997)
+	r.record("7", "chat", input(897)).want(201)
+	in.deliver(r, 204, `"threshold":80,"used":900,"remaining":100`)
+	r.setTime("2027-04-01T01:00:00Z")
+	r.record("7", "chat", input(85)).want(201)
+	in.deliver(r, 204, `"threshold":80,"from":"2027-04-01","used":85`)
+	for range 3 {
+		r.record("7", "chat", input(1), lateInMarch).want(201)
+		r.record("7", "chat", input(1)).want(201)
+		in.deliver(r, 204)
+	}
+	r.record("7", "chat", input(9)).want(201)
+	in.deliver(r, 204, `"threshold":100,"from":"2027-04-01","used":97`)
+}
