@@ -13,11 +13,11 @@ type memoryShares struct {
 
 const defaultMemory = 256 << 20
 
-// shareMemory gives out about two thirds of the memory of the process. The rest is for the program, for calls under way, and for garbage.
+// shareMemory gives out five eighths of the memory of the process. The rest is for the program, for calls under way, and for garbage.
 func shareMemory(total int64) memoryShares {
 	return memoryShares{
 		accounts: total * 7 / 16, windows: total / 7, keyOwners: total / 14, receiptFilter: total / 5,
-		blocks: total / 4, memTable: min(total/32, 64<<20),
+		blocks: total * 3 / 16, memTable: min(total/32, 64<<20),
 	}
 }
 
