@@ -150,6 +150,6 @@ const (
 func metaKey(name metaName) key { return newKey(tableMeta).text(string(name)) }
 
 func alertedKey(user userID, mark alertMark) key {
-	return newKey(tableAlerted).day(mark.periodStart).user(user).name(string(mark.limit)).
+	return newKey(tableAlerted).day(mark.periodStart).user(user).name(mark.limit).
 		number(uint64(mark.percent)).text(string(mark.endpoint))
 }
