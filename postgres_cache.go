@@ -22,7 +22,7 @@ type keptAccount struct {
 }
 
 func (k *keptAccount) bytes() int64 {
-	return int64(600 + 6*k.quotaBytes + 400*len(k.holds.byExpiry) + 300*len(k.spendable) + 40*len(k.counters))
+	return int64(300 + 3*k.quotaBytes + 400*len(k.holds.byExpiry) + 300*len(k.spendable) + 40*len(k.counters))
 }
 
 // A pgCache belongs to the goroutine that runs the groups. A group takes its accounts out,

@@ -118,10 +118,8 @@ func (v *pgView) events(user userID, days span, cursor ulid.ULID, visit func(*ev
 			return firstError(err, errOtherCursor)
 		}
 	}
-	// As two ranges, the list starts at the cursor however many events its day has.
-	const latestFirst = ` order by day desc, position desc)`
-	return stream(v, scanEvent, ownerless(visit), `(select `+eventRows.columns+` from meterd.events where user_id = $1 and day = $3 and position < $4`+latestFirst+
-		` union all (select `+eventRows.columns+` from meterd.events where user_id = $1 and day >= $2 and day < $3`+latestFirst+` order by day desc, position desc`,
+	return stream(v, scanEvent, ownerless(visit), `select `+eventRows.columns+` from meterd.events
+		where user_id = $1 and day >= $2 and (day, position) < ($3, $4) order by day desc, position desc`,
 		string(user), int32(days.from), int32(lastDay), int64(before))
 }
 
