@@ -10,9 +10,10 @@ import (
 	"time"
 )
 
+// parseDatabaseSetting refuses an empty secret, with which one instance would quietly keep a ledger of its own.
 func parseDatabaseSetting(text string) (string, error) {
 	if text == "" {
-		return "", nil
+		return "", errors.New("it is empty; give the database's URL, or unset it to use DATA_DIR")
 	}
 	_, err := parseDatabaseURL(text)
 	return text, err

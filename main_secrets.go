@@ -60,9 +60,6 @@ func (c *config) checkRoles() error {
 
 // ensureKeys finds or generates the keys that were not given. The caller holds the store's lock.
 func (c *config) ensureKeys(log *slog.Logger) (err error) {
-	if c.databaseURL != "" && (c.adminSecrets == nil || c.machineSecrets == nil) {
-		return errors.New("ADMIN_KEY and MACHINE_KEY: set both with DATABASE_URL, to the same keys on every instance")
-	}
 	if c.adminSecrets == nil {
 		c.adminSecrets, err = storedKeys(filepath.Join(c.dataDir, adminKeyFile), log)
 	}

@@ -33,6 +33,9 @@ const (
 
 func openStorage(cfg *config, h host, log *slog.Logger) (storage, error) {
 	if cfg.databaseURL != "" {
+		if cfg.adminSecrets == nil || cfg.machineSecrets == nil {
+			return nil, errors.New("ADMIN_KEY and MACHINE_KEY: set both with DATABASE_URL, to the same keys on every instance")
+		}
 		return openDatabase(cfg, h, log, toServe)
 	}
 	s, err := openStore(storeOptions{

@@ -23,7 +23,9 @@ type inbox struct {
 	received   []reply
 }
 
-func newAlertRig(t *testing.T, settings ...string) (*rig, *inbox) {
+func newAlertRig(t *testing.T) (*rig, *inbox) { return newAlertRigFrom(t, newRig) }
+
+func newAlertRigFrom(t *testing.T, open func(testing.TB, ...string) *rig) (*rig, *inbox) {
 	t.Helper()
 	in := &inbox{status: http.StatusNoContent}
 	receiver := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
@@ -36,7 +38,7 @@ func newAlertRig(t *testing.T, settings ...string) (*rig, *inbox) {
 		w.WriteHeader(in.status)
 	}))
 	t.Cleanup(receiver.Close)
-	return newRig(t, append(settings, "WEBHOOK_URL="+receiver.URL+"/token-in-url", "WEBHOOK_SECRET="+testWebhookSecret, "DEFAULT_DAILY_LIMIT=10")...), in
+	return open(t, "WEBHOOK_URL="+receiver.URL+"/token-in-url", "WEBHOOK_SECRET="+testWebhookSecret, "DEFAULT_DAILY_LIMIT=10"), in
 }
 
 // deliver answers due alerts with a status, and checks the data of those that came.
@@ -160,7 +162,7 @@ func TestAlertsThatFailTogetherComeBackApart(t *testing.T) {
 }
 
 func TestAlertOutlivesAWrongClockAndADamagedNeighbour(t *testing.T) {
-	r, in := newAlertRig(t, "DATABASE_URL=")
+	r, in := newAlertRigFrom(t, newEmbeddedRig)
 	r.record("7", "a", quantity(8)).want(201)
 	must(t, r.store.write(func(c *writes) {
 		for i := range maxAlertsAtOnce + 1 {
@@ -175,7 +177,7 @@ func TestAlertOutlivesAWrongClockAndADamagedNeighbour(t *testing.T) {
 }
 
 func TestMarkOfTheFirstReleaseYieldsToARaisedLimit(t *testing.T) {
-	r, in := newAlertRig(t, "DATABASE_URL=")
+	r, in := newAlertRigFrom(t, newEmbeddedRig)
 	r.record("7", "a", quantity(8)).want(201)
 	in.deliver(r, 200, `"threshold":80`)
 	must(t, r.store.write(func(w *writes) {

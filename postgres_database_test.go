@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -43,6 +44,7 @@ func TestDatabaseNeedsBothKeysAndNoDisk(t *testing.T) {
 	files, _ := r.disk.List("/data")
 	equal(t, "files", len(files), 0)
 	r.shut()
+	contains(t, prepareRig(t, "DATABASE_URL_FILE="+os.DevNull).tryOpen().Error(), "DATABASE_URL_FILE: it is empty")
 	delete(r.settings, "MACHINE_KEY")
 	contains(t, r.tryOpen().Error(), "ADMIN_KEY and MACHINE_KEY: set both")
 }
