@@ -206,3 +206,16 @@ func TestUIReadsLimitsAsPeopleTypeThem(t *testing.T) {
 		}
 	}
 }
+
+func TestUIKeepsTheNextPlanUntilItIsCancelled(t *testing.T) {
+	s := startSite(t)
+	s.addPlans()
+	trialEnd := s.daysAgo(-14)
+	s.setQuota(fmt.Sprintf(`{"user_id":"7","plan":"growth","next_plan":"starter","next_plan_on":%q}`, trialEnd.Format(time.DateOnly)))
+	b := visitAsAdmin(t, s.url(""))
+	b.lookUp("7")
+	b.openEditor()
+	b.fill("#plan", "scale")
+	b.save("saved")
+	b.see("#badges", "scale plan starter from "+trialEnd.Format(shownDay))
+}

@@ -82,7 +82,8 @@ export async function editQuota(user) {
     const typed = read();
     const names = Object.keys(typed).filter((name) => unsure.has(name) || JSON.stringify(typed[name]) !== JSON.stringify(atFirst[name]));
     if (names.length === 0) return "Nothing was changed";
-    if (names.some((name) => name.startsWith("next_plan"))) names.push("next_plan", "next_plan_on");
+    // A change of plan by itself would cancel the next plan, which the form still shows.
+    if (names.some((name) => name === "plan" || name.startsWith("next_plan"))) names.push("next_plan", "next_plan_on");
     try {
       return await save(status, Object.fromEntries(names.map((name) => [name, typed[name]])));
     } catch (problem) {
