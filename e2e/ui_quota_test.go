@@ -218,4 +218,13 @@ func TestUIKeepsTheNextPlanUntilItIsCancelled(t *testing.T) {
 	b.fill("#plan", "scale")
 	b.save("saved")
 	b.see("#badges", "scale plan starter from "+trialEnd.Format(shownDay))
+
+	b.expectFailedCalls()
+	b.openEditor()
+	b.submit("#next_plan_on", "")
+	b.see("#next_plan_on-error", "This is required.")
+	b.fill("#next_plan_on", trialEnd.Format(time.DateOnly))
+	b.fill("#next_plan", "")
+	b.save("saved")
+	eventually(t, "the next plan is gone", func() bool { return b.text("#badges") == "scale plan" })
 }

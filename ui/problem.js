@@ -15,7 +15,8 @@ export class Problem extends Error {
 
   // calling puts a subject in the place of the API's field name, with which the server starts.
   calling(subject) {
-    const { field, message } = this;
+    const { code, field, message } = this;
+    if (subject && code === "missing_field") return `${subject} is required.`;
     return subject && message.startsWith(`${field} `) ? subject + message.slice(field.length) : message;
   }
 }

@@ -10,9 +10,12 @@ import { Problem } from "./problem.js";
 
 function accountFields(status, plans, onPlan) {
   const planOptions = (none) => [["", none], ...plans.map(({ name }) => [name, name])];
+  const onNextPlan = ({ target }) => {
+    if (!target.value) byId("next_plan_on").value = "";
+  };
   return html("div", { class: "trio" },
     field("Plan", select({ id: "plan", change: onPlan }, planOptions("No plan"), status.plan)),
-    field("Next plan", select({ id: "next_plan" }, planOptions("No change"), status.next_plan)),
+    field("Next plan", select({ id: "next_plan", change: onNextPlan }, planOptions("None"), status.next_plan)),
     field("Next plan starts", input("next_plan_on", { type: "date", value: status.next_plan_on ?? "" })),
     field("Billing day of the month", input("billing_day", { inputmode: "numeric", placeholder: "1", value: status.billing_day })),
     field("Member of the pool", input("parent", { placeholder: "None, or a user’s id", value: status.parent ?? "" })),
