@@ -228,3 +228,26 @@ func TestUIKeepsTheNextPlanUntilItIsCancelled(t *testing.T) {
 	b.save("saved")
 	eventually(t, "the next plan is gone", func() bool { return b.text("#badges") == "scale plan" })
 }
+
+func TestUIOffersOneControlForEachLimit(t *testing.T) {
+	s := startSite(t)
+	s.put("/plans/soft", `{"limits":[{"meter":"units","per":"month","limit":900,"enforce":false},{"meter":"calls","per":"minute","limit":10}]}`)
+	s.setQuota(`{"user_id":"ann","plan":"soft"}`)
+	s.setQuota(`{"user_id":"bob","plan":"soft","monthly_limit":50}`)
+	b := visitAsAdmin(t, s.url(""))
+	b.lookUp("ann")
+	b.openEditor()
+	b.wantCount("#daily_limit:enabled, #monthly_limit:disabled, #rate_limit:disabled", 3)
+	b.fill(`[placeholder="900 (plan)"]`, "2k")
+	// A window of another length is another limit.
+	b.fill("#rate_window_seconds", "30")
+	b.wantCount("#rate_limit:enabled", 1)
+	b.save("saved")
+	b.see("#now", "2,000 left of 2,000 0 used, overage allowed")
+
+	// The plan's row does not bind Bob, so it is not shown as if it did.
+	b.lookUp("bob")
+	b.openEditor()
+	b.wantCount("#monthly_limit:enabled", 1)
+	b.wantCount(`.limit-rows [placeholder="900 (plan)"]`, 0)
+}

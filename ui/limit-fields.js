@@ -6,11 +6,19 @@ import { byId, html, select } from "./dom.js";
 import { entriesOf, limitRows } from "./limit-rows.js";
 
 const amounts = {
-  daily_limit: { label: "Units per day", per: "day", parse: parseLimit, otherwise: "No limit" },
-  monthly_limit: { label: "Units per billing cycle", per: "month", parse: parseLimit, otherwise: "No limit" },
+  daily_limit: { label: "Units per day", parse: parseLimit, otherwise: "No limit" },
+  monthly_limit: { label: "Units per billing cycle", parse: parseLimit, otherwise: "No limit" },
   rate_limit: { label: "Calls per rate window", parse: parseLimit, otherwise: "No limit" },
   rate_window_seconds: { label: "Rate window in seconds", parse: parseCount, otherwise: "60" },
 };
+
+const windowNames = { 1: "second", 60: "minute", 3600: "hour" };
+
+// fieldOf names the field that sets the same limit as an entry of a list, if one does.
+function fieldOf({ meter, per, endpoint }, windowSeconds) {
+  const fields = { "units day": "daily_limit", "units month": "monthly_limit", [`calls ${windowNames[windowSeconds]}`]: "rate_limit" };
+  return !endpoint && fields[`${meter} ${per}`];
+}
 
 const enforcement = (enforce) => (enforce === false ? "Allow overage" : "Refuse calls");
 
@@ -31,14 +39,25 @@ export function limitFields(own, meters, { inherits }) {
     ],
 
     inherit(plan) {
-      for (const [name, { per, otherwise }] of Object.entries(amounts)) {
-        const size = plan?.[name] ?? plan?.limits.find((entry) => entry.meter === "units" && entry.per === per && !entry.endpoint)?.limit;
-        byId(name).placeholder = size === undefined ? otherwise : `${limitText(size)} (plan)`;
+      const replacing = (entry) => fieldOf(entry, byId("rate_window_seconds").value.replace(/\D/g, "") || (plan?.rate_window_seconds ?? 60));
+      const isTyped = (name) => name && byId(name).value !== "";
+      // A field would replace the row of the same limit, and drop what else that row says. So only one of the two is offered.
+      function showFields() {
+        const listed = [...(own.limits ?? []), ...(plan?.limits ?? [])].map(replacing);
+        for (const [name, { otherwise }] of Object.entries(amounts)) {
+          const control = byId(name);
+          control.disabled = listed.includes(name) && !isTyped(name);
+          control.placeholder = plan?.[name] ? `${limitText(plan[name])} (plan)` : otherwise;
+          if (control.disabled) control.placeholder = "Set in the list below";
+        }
+        if (!plan && !byId("daily_limit").disabled) byId("daily_limit").placeholder = "The server’s default";
       }
-      if (!plan) byId("daily_limit").placeholder = "The server’s default";
+      showFields();
+      byId("rate_window_seconds").oninput = showFields;
       byId("enforce").options[0].text = `${enforcement(plan?.enforce)} (${plan ? "plan" : "default"})`;
       // A quota's own endpoint_limits stand in the place of all of the plan's.
-      rows.inherit(entriesOf({ limits: plan?.limits, endpoint_limits: own.endpoint_limits ? null : plan?.endpoint_limits }));
+      const planEntries = entriesOf({ limits: plan?.limits, endpoint_limits: own.endpoint_limits ? null : plan?.endpoint_limits });
+      rows.inherit(planEntries.filter((entry) => !isTyped(replacing(entry))));
     },
 
     read: () => ({
