@@ -251,3 +251,18 @@ func TestUIOffersOneControlForEachLimit(t *testing.T) {
 	b.wantCount("#monthly_limit:enabled", 1)
 	b.wantCount(`.limit-rows [placeholder="900 (plan)"]`, 0)
 }
+
+func TestUIDoesNotBringBackAPlansEndpointLimits(t *testing.T) {
+	s := startSite(t)
+	s.put("/plans/two", `{"endpoint_limits":{"GET /a":10,"GET /b":20}}`)
+	s.setQuota(`{"user_id":"7","plan":"two","endpoint_limits":{"GET /c":5}}`)
+	b := visitAsAdmin(t, s.url(""))
+	b.lookUp("7")
+	b.openEditor()
+	b.fill(`[name="enforce"]`, "false")
+	b.save("saved")
+	b.see("#now", "GET /c 0% 5 left of 5 0 used, overage allowed")
+	if limits := b.text("#now"); strings.Contains(limits, "GET /a") {
+		t.Errorf("the plan's limits came back: %s", limits)
+	}
+}

@@ -33,13 +33,15 @@ function entryOf({ meter, per, endpoint, limit, enforce, stopAll, plan }) {
 function readRows(rows) {
   const byEndpoint = new Map();
   const limits = [];
-  for (const row of rows.filter((candidate) => !followsPlan(candidate))) {
+  const own = rows.filter((row) => !followsPlan(row));
+  for (const row of own) {
     const entry = entryOf(row);
     const staysShort = row.isShort && entry.endpoint && keyOf(entry).startsWith("units day ") && !row.enforce && !row.stopAll;
     if (staysShort && !byEndpoint.has(entry.endpoint)) byEndpoint.set(entry.endpoint, entry.limit);
     else limits.push(entry);
   }
-  return { endpoint_limits: byEndpoint.size > 0 ? Object.fromEntries(byEndpoint) : null, limits: limits.length > 0 ? limits : null };
+  // When its last row moves to the list, endpoint_limits stays, empty. Clearing it would bring the plan's back.
+  return { endpoint_limits: own.some((row) => row.isShort) ? Object.fromEntries(byEndpoint) : null, limits: limits.length > 0 ? limits : null };
 }
 
 function controlsOf(row, meters, remove) {
