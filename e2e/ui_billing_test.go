@@ -147,3 +147,16 @@ func TestUIFollowsTheServerAcrossMidnightIntoANewMonth(t *testing.T) {
 	billing.see("#download-invoice", s.now.Format("January 2006"))
 	billing.see(rowsOf("Total"), "units 1,000")
 }
+
+func TestUIShowsAnInvoicesEndpointsAsTheyWereSent(t *testing.T) {
+	s := startSite(t)
+	endpoints := []string{"=chat", "-a;+b", `'quoted', "twice"`}
+	for _, endpoint := range endpoints {
+		s.record(seedEvent{"'ann", endpoint, 1, s.now})
+	}
+	b := openTab(t, s.url(""))
+	b.signInAt(s.url("/ui#section=billing&group=endpoint&month="+s.now.Format("2006-01")), adminKey)
+	for _, endpoint := range endpoints {
+		b.see(rowsOf("Not final: still running"), " "+endpoint+" units 1")
+	}
+}

@@ -8,8 +8,12 @@ const amountColumns = ["quantity", "included", "credited", "overage"];
 const cellsOf = (line) =>
   Array.from(`${line},`.matchAll(/(?:"((?:[^"]|"")*)"|([^,]*)),/g), ([, quoted, plain]) => plain ?? quoted.replaceAll('""', '"'));
 
-// An export puts an apostrophe before text that a spreadsheet would run.
-const undefused = (text) => text?.replace(/(^|;)'/g, "$1");
+// An export puts an apostrophe before text that a spreadsheet would run, and before a user id's own.
+const undefused = (row) => ({
+  ...row,
+  user_id: row.user_id.replace(/(^|;)'/g, "$1"),
+  endpoint: row.endpoint?.replace(/(^|;)'(?=[\s"]*[=+\-@＝＋－＠])/g, "$1"),
+});
 
 // readInvoiceRun gives the sums of each meter, and a count and the first rows of each kind:
 // those whose cycle is still running, those that only wait to be closed, and those that are final.
@@ -28,7 +32,7 @@ export async function readInvoiceRun({ content, closedThrough }, today) {
     const isFinal = row.final ? row.final === "true" : row.to <= (closedThrough ?? "");
     const open = row.to < today ? unclosed : running;
     const group = isFinal ? final : open;
-    if (++group.count <= mostRowsKept) group.rows.push({ ...row, user_id: undefused(row.user_id) });
+    if (++group.count <= mostRowsKept) group.rows.push(undefused(row));
   }
   return { closedThrough, amounts, sums: [...sums.values()], running, unclosed, final, notFinal: running.count + unclosed.count };
 }
