@@ -160,3 +160,13 @@ func TestUIShowsAnInvoicesEndpointsAsTheyWereSent(t *testing.T) {
 		b.see(rowsOf("Not final: still running"), " "+endpoint+" units 1")
 	}
 }
+
+func TestUIPicksTheMonthThatALinkNames(t *testing.T) {
+	s := startSite(t)
+	b := openTab(t, s.url(""))
+	b.signInAt(s.url("/ui#section=billing&month=2019-03"), adminKey)
+	b.see("#download-invoice", "Download March 2019")
+	if month := evaluate[string](b, `document.querySelector("#month").value`); month != "2019-03" {
+		t.Errorf("the picker shows %s", month)
+	}
+}

@@ -17,10 +17,11 @@ const amountTitles = { quantity: "Quantity", included: "Included", credited: "Fr
 // This line outlives a view, since a download can end while the month that it is for still loads.
 const status = html("p", { id: "invoice-status", class: "muted", role: "status" });
 
-function monthsUpTo(today) {
-  const months = [];
-  for (let day = today; months.length < monthsOffered; day = monthBefore(day).from) months.push([day.slice(0, 7), formatMonth(day)]);
-  return months;
+// A link may name a month that is not among the recent ones.
+function monthOptions(today, shown) {
+  const months = new Set();
+  for (let day = today; months.size < monthsOffered; day = monthBefore(day).from) months.add(day.slice(0, 7));
+  return Array.from(months.add(shown), (month) => [month, formatMonth(`${month}-01`)]);
 }
 
 // Last month is the one that is usually invoiced.
@@ -116,7 +117,7 @@ export async function loadBilling(route) {
     actions: closeButton(shown.month, run, today),
     now: html("section", { class: "card stack" },
       html("div", { class: "inline fields" },
-        field("Billing cycles that start in", select({ id: "month", name: "month", change: choose }, monthsUpTo(today), shown.month)),
+        field("Billing cycles that start in", select({ id: "month", name: "month", change: choose }, monthOptions(today, shown.month), shown.month)),
         field("Rows", select({ id: "invoice-group", name: "group", change: choose }, groups, shown.group)),
         download),
       status),
