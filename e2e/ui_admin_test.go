@@ -164,3 +164,18 @@ func TestUIErasesAUserOnlyByTheirID(t *testing.T) {
 	b.click("#back a")
 	b.see(".totals", "Units 15,020")
 }
+
+func TestUISaysWhomTheDefaultLimitBindsInAPool(t *testing.T) {
+	s := startSite(t)
+	s.setQuota(`{"user_id":"org","daily_limit":"unlimited"}`)
+	s.setQuota(`{"user_id":"ann","parent":"org"}`)
+	b := visitAsAdmin(t, s.url(""))
+	b.lookUp("ann")
+	b.openEditor()
+	b.wantCount(`#daily_limit[placeholder="No limit"]`, 1)
+	b.click("#cancel")
+	b.lookUp("org")
+	b.openEditor()
+	b.openDialog("#remove", "Remove the quota")
+	b.see(".question", "The pool keeps its 1 member. The server’s default daily limit then binds the whole pool.")
+}

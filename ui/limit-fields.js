@@ -38,7 +38,7 @@ export function limitFields(own, meters, { inherits }) {
       rows.node,
     ],
 
-    inherit(plan) {
+    inherit(plan, { isMember }) {
       const replacing = (entry) => fieldOf(entry, byId("rate_window_seconds").value.replace(/\D/g, "") || (plan?.rate_window_seconds ?? 60));
       const isTyped = (name) => name && byId(name).value !== "";
       // A field would replace the row of the same limit, and drop what else that row says. So only one of the two is offered.
@@ -50,7 +50,7 @@ export function limitFields(own, meters, { inherits }) {
           control.placeholder = plan?.[name] ? `${limitText(plan[name])} (plan)` : otherwise;
           if (control.disabled) control.placeholder = "Set in the list below";
         }
-        if (!plan && !byId("daily_limit").disabled) byId("daily_limit").placeholder = "The server’s default";
+        if (!plan && !isMember && !byId("daily_limit").disabled) byId("daily_limit").placeholder = "The server’s default";
       }
       showFields();
       byId("rate_window_seconds").oninput = showFields;

@@ -4,7 +4,7 @@ import { parseCount } from "./amounts.js";
 import { readStatus, request, segment, write } from "./api.js";
 import { ask, field, input, openDialog, valueOf } from "./dialog.js";
 import { byId, html, select } from "./dom.js";
-import { addDays, formatDay, formatSpan } from "./format.js";
+import { addDays, counted, formatDay, formatSpan } from "./format.js";
 import { limitFields, parseSwitch } from "./limit-fields.js";
 import { Problem } from "./problem.js";
 
@@ -65,6 +65,7 @@ async function remove(status) {
   const { user_id: user } = status;
   const text = [
     "This removes the plan, every override, the billing day, any pool membership and any suspension. Usage is kept.",
+    status.members > 0 && `The pool keeps its ${counted(status.members, "member")}. The server’s default daily limit then binds the whole pool.`,
     ...(status.billing_day > 1 ? await cycleChanges(status, { user_id: user, billing_day: null }) : []),
   ];
   if (!(await ask({ title: `Remove the quota of ${user}?`, text, action: "Remove quota", danger: true }))) return null;
@@ -76,7 +77,7 @@ export async function editQuota(user) {
   // The page may have been open for hours, so the editor starts from a fresh read.
   const [status, { plans }, { meters }] = await Promise.all([readStatus(user), request("plans"), request("meters")]);
   const limits = limitFields(status.overrides ?? {}, meters, { inherits: true });
-  const showPlan = () => limits.inherit(plans.find(({ name }) => name === byId("plan").value));
+  const showPlan = () => limits.inherit(plans.find(({ name }) => name === byId("plan").value), { isMember: Boolean(status.parent) });
   const read = () => ({ ...readAccount(), ...limits.read() });
   // After a save whose reply was lost, the server may hold either value of these. A new user needs some field to be stored.
   const unsure = new Set(status.known ? [] : ["suspended"]);
