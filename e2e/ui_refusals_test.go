@@ -129,3 +129,16 @@ func TestUICountsAWaitDownAndThenShowsRoom(t *testing.T) {
 	})
 	b.see("#verdict", "999 units left today")
 }
+
+func TestUINamesATimeAtWhichTheWaitIsOver(t *testing.T) {
+	b := visit(t, startSite(t).url(""))
+	for seconds, want := range map[int]string{299: "12:05", 301: "12:05", 320: "12:06"} {
+		got := evaluate[string](b, fmt.Sprintf(`import("./ui/clock.js").then(({ countdown, setClock }) => {
+			setClock("Mon, 04 Jan 2027 12:00:00 GMT");
+			return countdown(%d, "UTC")[1];
+		})`, seconds))
+		if !strings.Contains(got, want) {
+			t.Errorf("a wait of %d s from noon ends%s, want %s", seconds, got, want)
+		}
+	}
+}
