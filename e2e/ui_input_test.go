@@ -150,3 +150,11 @@ func (b *tab) applyRange(from, to time.Time) {
 	b.typeRange(from, to)
 	b.click("#custom-range button")
 }
+
+func TestUIDoesNotAverageALittleUsageToNone(t *testing.T) {
+	s := startSite(t)
+	s.record(seedEvent{"7", "GET /a", 1, s.now})
+	b := visitAsAdmin(t, s.url(""))
+	b.lookUp("7")
+	b.see(".totals", "Daily average 0.03 ")
+}

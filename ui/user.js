@@ -39,6 +39,9 @@ function limitsCard({ limits, cycle, timezone }) {
   return card("Limits", note(`Billing cycle: ${formatSpan(cycle)}`), limits.length > 0 ? tiles : muted("No limits apply."), more);
 }
 
+// A little usage must not round to none.
+const roundedAverage = (average) => (average < 100 ? Math.round(10 * average) / 10 || Number(average.toPrecision(1)) : Math.round(average));
+
 function usageCards(usage, { day: today, limits }) {
   if (usage.total === 0) return html("section", { class: "card" }, blank("No usage in this range."));
   const { meter, whole, from, to } = usage;
@@ -49,7 +52,7 @@ function usageCards(usage, { day: today, limits }) {
     totals({
       [meterTitle(meter)]: whole,
       Events: usage.total,
-      "Daily average": average < 100 ? Math.round(10 * average) / 10 : Math.round(average),
+      "Daily average": roundedAverage(average),
       "Days with usage": usage.days.length,
     }),
     daysCard(usage, daily?.limit),
