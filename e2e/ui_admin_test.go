@@ -89,7 +89,7 @@ func TestUIAddsAndWithdrawsAGrant(t *testing.T) {
 
 	s.spend("/usage/consume", "7", `"endpoint":"POST /images","quantities":{"images":40}`)
 	b.click("#refresh")
-	b.see("#now", "Images this cycle 4% 960 left of 1,000 40 used, 1,000 granted")
+	b.see("#now", "Images this cycle 4% 960 left of 1,000 40 used, 1,000 granted Does not renew")
 	b.see(rowsOf("Grants"), "Never 40 960")
 	b.click("#meter-images")
 	b.see(rowsOf("Endpoints"), "POST /images 1 40 100%")

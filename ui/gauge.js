@@ -62,12 +62,17 @@ const details = ({ limit, used, held, credit = 0, credited = 0, enforce }) => [
   limit !== null && !enforce && "overage allowed",
 ].filter(Boolean).join(", ");
 
+// A limit of 0 has no allowance to renew, and what is left of grants carries on.
+function renewalOf({ limit, used, window_seconds: isWindow, resets_at: reset, enforce }, zone) {
+  if (limit === 0 && enforce) return "Does not renew";
+  return isWindow && used === 0 ? "No recent calls" : `Resets ${formatInstant(reset, zone)}`;
+}
+
 export function gaugeTile(gauge, zone, showSource) {
-  const isIdleWindow = gauge.window_seconds && gauge.used === 0;
   return html("div", { class: `gauge ${isLacking(gauge) ? "" : gauge.state}` },
     ends(html("h3", {}, titleOf(gauge)), percentTaken(gauge)),
     html("p", { class: "muted" }, headline(gauge)),
     bar(gauge),
     hint(details(gauge)),
-    ends(hint(isIdleWindow ? "No recent calls" : `Resets ${formatInstant(gauge.resets_at, zone)}`), hint(showSource && sources[gauge.source])));
+    ends(hint(renewalOf(gauge, zone)), hint(showSource && sources[gauge.source])));
 }
