@@ -170,3 +170,17 @@ func TestUIPicksTheMonthThatALinkNames(t *testing.T) {
 		t.Errorf("the picker shows %s", month)
 	}
 }
+
+func TestUIListsAnInvoicesOverageFirst(t *testing.T) {
+	s := startSite(t)
+	s.setQuota(`{"user_id":"the-last-of-all","monthly_limit":10,"enforce":false}`)
+	events := []seedEvent{{"the-last-of-all", "GET /a", 15, s.now}}
+	for i := range 600 {
+		events = append(events, seedEvent{fmt.Sprint("org_", i), "GET /a", 1, s.now})
+	}
+	s.record(events...)
+	b := openTab(t, s.url(""))
+	b.signInAt(s.url("/ui#section=billing&month="+s.now.Format("2006-01")), adminKey)
+	b.see("#view", "The first 1,000 of 1,202 rows, overage first")
+	b.see(rowsOf("Not final: still running")+" tr:first-child", "units 15 10 0 5")
+}

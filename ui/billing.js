@@ -41,7 +41,7 @@ function rowsCard(title, { count, rows }, run) {
     ...amountColumns(run),
   ].filter(Boolean);
   const scope = count > mostRowsKept ? `The first ${formatNumber(mostRowsKept)} of ${counted(count, "row")}` : counted(count, "row");
-  return count > 0 && card(title, note(scope), table(title, columns, rows));
+  return count > 0 && card(title, note(scope, rows[0].overage > 0 && ", overage first"), table(title, columns, rows));
 }
 
 function finality({ notFinal, final }) {
@@ -85,7 +85,7 @@ const closeDays = (through) => openDialog({
 function closeButton(month, { closedThrough, unclosed }, today) {
   const end = monthEnd(`${month}-01`);
   const isMonthToClose = (closedThrough ?? "") < end && end < today;
-  const through = isMonthToClose ? end : unclosed.rows.map(({ to }) => to).sort().at(-1);
+  const through = isMonthToClose ? end : unclosed.lastDay;
   return button(`Close ${isMonthToClose ? formatMonth(end) : "days"}…`, { id: "close-days" }, () => closeDays(through));
 }
 

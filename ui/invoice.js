@@ -15,13 +15,16 @@ const undefused = (row) => ({
   endpoint: row.endpoint?.replace(/(^|;)'(?=[\s"]*[=+\-@＝＋－＠])/g, "$1"),
 });
 
-// readInvoiceRun gives the sums of each meter, and a count and the first rows of each kind:
+// Rows with overage are the ones to check before billing, so they are kept first.
+const firstRows = ({ over, within, ...group }) => ({ ...group, rows: [...over, ...within].slice(0, mostRowsKept) });
+
+// readInvoiceRun gives the sums of each meter, and a count, the last day and the first rows of each kind:
 // those whose cycle is still running, those that only wait to be closed, and those that are final.
 export async function readInvoiceRun({ content, closedThrough }, today) {
   const [head, ...lines] = (await content.text()).split("\n").filter(Boolean);
   const names = cellsOf(head);
   const amounts = amountColumns.filter((name) => names.includes(name));
-  const [running, unclosed, final] = Array.from({ length: 3 }, () => ({ count: 0, rows: [] }));
+  const [running, unclosed, final] = Array.from({ length: 3 }, () => ({ count: 0, lastDay: "", over: [], within: [] }));
   const sums = new Map();
   for (const line of lines) {
     const row = { meter: "units", ...Object.fromEntries(cellsOf(line).map((cell, index) => [names[index], cell])) };
@@ -32,7 +35,18 @@ export async function readInvoiceRun({ content, closedThrough }, today) {
     const isFinal = row.final ? row.final === "true" : row.to <= (closedThrough ?? "");
     const open = row.to < today ? unclosed : running;
     const group = isFinal ? final : open;
-    if (++group.count <= mostRowsKept) group.rows.push(undefused(row));
+    const kept = row.overage > 0 ? group.over : group.within;
+    if (kept.length < mostRowsKept) kept.push(undefused(row));
+    if (row.to > group.lastDay) group.lastDay = row.to;
+    group.count++;
   }
-  return { closedThrough, amounts, sums: [...sums.values()], running, unclosed, final, notFinal: running.count + unclosed.count };
+  return {
+    closedThrough,
+    amounts,
+    sums: [...sums.values()],
+    running: firstRows(running),
+    unclosed: firstRows(unclosed),
+    final: firstRows(final),
+    notFinal: running.count + unclosed.count,
+  };
 }
