@@ -121,7 +121,8 @@ func TestUIInvoicesAMonthWithACustomerWhoRenewsInIt(t *testing.T) {
 	s.wantFile(filepath.Join(dir, "invoice-"+month+"-by-meter.csv"), "group=meter&period="+month)
 
 	b.fill("#invoice-group", "user")
-	b.click("#download-invoice")
+	// The view is being drawn anew, so the button is found and pressed in one step.
+	evaluate[bool](b, `document.querySelector("#download-invoice").click(); true`)
 	b.see("#invoice-status", "invoice-"+month+".csv: 1,307 units; 1 row not final")
 	b.see("#verdict", "1 of 2 rows is not final")
 	s.wantFile(filepath.Join(dir, "invoice-"+month+".csv"), "period="+month)
