@@ -39,7 +39,9 @@ func parseExport(r *request) (in exportRequest, err error) {
 	case in.group == byMeter:
 		err = invalid("group", "can be meter only with period, since what is included belongs to a billing cycle")
 	default:
-		in.days, err = parseSpan(from, to)
+		if in.days, err = parseSpan(from, to); err == nil && in.group == byEndpoint && in.days.to-in.days.from >= maxEndpointSumDays {
+			err = invalid("to", fmt.Sprintf("must be within %d days of from with group=endpoint; export the range in parts", maxEndpointSumDays))
+		}
 	}
 	if in.format = cmp.Or(strings.ToLower(r.query.Get("format")), "csv"); exportTypes[in.format] == "" {
 		err = firstError(err, invalid("format", "must be csv or jsonl"))

@@ -143,3 +143,9 @@ func TestEventsOfARangeShowTheirKeys(t *testing.T) {
 	equal(t, "events by pages", len(pages(r.admin(), days+"&limit=1", "events", "event_id")), 2)
 	r.admin().get(days + "&date=2027-03-02").invalid("date")
 }
+
+func TestExportByEndpointIsBounded(t *testing.T) {
+	r := newRig(t)
+	r.admin().get("/usage/export?group=endpoint&from=2027-01-01&to=2027-03-03").want(200)
+	r.admin().get("/usage/export?group=endpoint&from=2027-01-01&to=2027-03-04").want(422, `"field":"to"`)
+}

@@ -102,3 +102,12 @@ func TestTrialTurnsIntoFree(t *testing.T) {
 	r.setTime("2027-04-01T00:00:00Z")
 	r.complete("7", 1, 0).want(201)
 }
+
+func TestTrialThatEndsOnTheBillingDayIsACycleOfItsOwn(t *testing.T) {
+	r := newSellingRig(t)
+	r.setQuota("7", `"plan":"pro","next_plan":"free","next_plan_on":"2027-03-24","billing_day":24`)
+	r.complete("7", 60_000, 0).want(201)
+	r.advance(14 * oneDay)
+	r.complete("7", 1, 0).want(201)
+	contains(t, r.export("period=2027-03&group=meter"), "7,2027-03-01,2027-03-23,pro,tokens,60000,60000,0,0,", "7,2027-03-24,2027-04-23,free,tokens,1,1,0,0,")
+}

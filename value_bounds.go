@@ -23,6 +23,7 @@ const (
 	maxWindowSeconds   = 86_400
 	maxHoldSeconds     = 86_400
 	maxRangeDays       = 366
+	maxEndpointSumDays = 62 // An export by endpoint holds one user's endpoints of so many days in memory.
 	maxPageSize        = 1000
 	maxEventLead       = 5 * time.Minute
 	lateDays           = 35 // how long late events, retries and settles are taken
