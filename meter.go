@@ -63,14 +63,13 @@ func (c *conditions) timestamp() time.Time { return c.now.UTC().Truncate(time.Mi
 // update runs a rule on a draft of each account in the scope, and of their pools. It is the one path of every write to a user.
 func (m *meter) update(ctx context.Context, s scope, rule func(drafts) error) error {
 	err := m.ledger.update(ctx, s, func(at moment, accounts []account) ([]changes, error) {
-		c, changed, all := m.conditions(at), make([]changes, len(accounts)), make(drafts, len(accounts))
-		for i, a := range accounts {
-			all[i] = c.draftOf(a, &changed[i])
-			all[i].account, all[i].others = a, all
-		}
-		if missing := all.joinPools(s.users); missing != nil {
+		if missing := missingPools(s.users, accounts); missing != nil {
 			return nil, missing
 		}
+		room := spareDrafts.Get().(*drafts)
+		defer room.release()
+		c, changed := m.conditions(at), make([]changes, len(accounts))
+		all := room.fill(&c, accounts, changed)
 		if err := rule(all); err != nil {
 			return nil, err
 		}

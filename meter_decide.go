@@ -72,7 +72,7 @@ func (d *draft) gaugesFor(cost *tally, own, inPool []endpoint) []gauge {
 	if d.pool == nil {
 		return d.measure(nil, d.today, cost, own...)
 	}
-	gauges := d.measure(make([]gauge, 0, 5), d.today, cost, own...)
+	gauges := d.measure(make([]gauge, 0, 4), d.today, cost, own...)
 	first := len(gauges)
 	gauges = d.pool.measure(gauges, d.today, cost, inPool...)
 	for i := first; i < len(gauges); i++ {

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sort"
+	"sync"
 )
 
 // A draft is an account with the changes that a call has decided on so far, so that the later
@@ -41,15 +42,38 @@ func (all drafts) of(user userID) *draft {
 	return nil
 }
 
-// joinPools links members, who are sorted, to their pools, and returns the pools that are not locked yet.
-func (all drafts) joinPools(members []userID) (missing moreUsers) {
+// spareDrafts are reused because they are a good part of a call's garbage. Nothing that outlives a rule points to one.
+var spareDrafts = sync.Pool{New: func() any { return new(drafts) }}
+
+func (room *drafts) fill(c *conditions, accounts []account, changed []changes) drafts {
+	all := slices.Grow((*room)[:0], len(accounts))[:len(accounts)]
+	for i, a := range accounts {
+		all[i] = c.draftOf(a, &changed[i])
+		all[i].account, all[i].others = a, all
+	}
 	for i := range all {
-		if len(members) == 0 || all[i].user != members[0] {
+		if parent := all[i].terms.quota.Parent; parent != "" {
+			all[i].pool = all.of(parent)
+		}
+	}
+	*room = all
+	return all
+}
+
+func (room *drafts) release() {
+	clear(*room)
+	spareDrafts.Put(room)
+}
+
+// missingPools returns the parents of some users, who are sorted, that are not among the accounts.
+func missingPools(users []userID, accounts []account) (missing moreUsers) {
+	for _, a := range accounts {
+		if len(users) == 0 || a.user() != users[0] {
 			continue
 		}
-		members = members[1:]
-		if parent := all[i].terms.quota.Parent; parent != "" {
-			if all[i].pool = all.of(parent); all[i].pool == nil {
+		users = users[1:]
+		if parent := a.quota().Parent; parent != "" {
+			if _, isLocked := slices.BinarySearchFunc(accounts, parent, func(a account, id userID) int { return cmp.Compare(a.user(), id) }); !isLocked {
 				missing = append(missing, parent)
 			}
 		}

@@ -31,6 +31,9 @@ type gauge struct {
 // cost of a call, it leaves out those that have no say in it.
 func (d *draft) measure(gauges []gauge, on day, cost *tally, endpoints ...endpoint) []gauge {
 	limits := d.terms.limits(make([]limit, 0, usualLimits), endpoints...)
+	if len(gauges) > 0 && limits[0].source == "" {
+		limits = limits[1:] // An answer tells the units today of its own user only.
+	}
 	gauges = slices.Grow(gauges, len(limits))
 	var last *gauge
 	for i := range limits {

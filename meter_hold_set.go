@@ -34,9 +34,19 @@ func (s *holdSet) has(h *hold) bool {
 func (s *holdSet) remove(h *hold) {
 	if i, found := slices.BinarySearchFunc(s.byExpiry, h, compareHolds); found {
 		s.count(s.byExpiry[i], -1)
-		if s.byExpiry = slices.Delete(s.byExpiry, i, i+1); len(s.byExpiry) == 0 {
-			*s = holdSet{}
-		}
+		s.deleteAt(i)
+	}
+}
+
+// deleteAt closes the gap from the nearer end. Holds tend to be settled either in order or at once, so few move.
+func (s *holdSet) deleteAt(i int) {
+	if i > len(s.byExpiry)/2 {
+		s.byExpiry = slices.Delete(s.byExpiry, i, i+1)
+		return
+	}
+	copy(s.byExpiry[1:], s.byExpiry[:i])
+	if s.byExpiry[0], s.byExpiry = nil, s.byExpiry[1:]; len(s.byExpiry) == 0 {
+		*s = holdSet{}
 	}
 }
 
@@ -44,10 +54,8 @@ func (s *holdSet) remove(h *hold) {
 func (s *holdSet) dropExpired(now time.Time) (last time.Time) {
 	for len(s.byExpiry) > 0 && !s.byExpiry[0].expires.After(now) {
 		s.count(s.byExpiry[0], -1)
-		last, s.byExpiry[0] = s.byExpiry[0].expires, nil
-		if s.byExpiry = s.byExpiry[1:]; len(s.byExpiry) == 0 {
-			*s = holdSet{}
-		}
+		last = s.byExpiry[0].expires
+		s.deleteAt(0)
 	}
 	return last
 }

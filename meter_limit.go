@@ -103,13 +103,15 @@ func (s *limitSize) UnmarshalJSON(data []byte) error {
 
 // A limitSet is limits that can be looked up by endpoint. A nil one has none.
 type limitSet struct {
-	sorted   []limit          // by endpoint, in compareFold order
-	patterns func() []pattern // the same limits as the gate reads them, compiled at its first call
+	sorted     []limit          // by endpoint, in compareFold order
+	patterns   func() []pattern // the same limits as the gate reads them, compiled at its first call
+	hasWindows bool
 }
 
 func newLimitSet(limits []limit) *limitSet {
 	slices.SortStableFunc(limits, func(a, b limit) int { return compareFold(a.endpoint, b.endpoint) })
-	return &limitSet{limits, sync.OnceValue(func() []pattern { return compilePatterns(limits) })}
+	hasWindows := slices.ContainsFunc(limits, func(l limit) bool { return l.per.isWindow() })
+	return &limitSet{limits, sync.OnceValue(func() []pattern { return compilePatterns(limits) }), hasWindows}
 }
 
 func (s *limitSet) all() []limit {

@@ -36,9 +36,9 @@ func (d *draft) windowOf(l *limit) (w window, place int) {
 	return w, place
 }
 
-// countInWindows adds to each window of an endpoint what change says, given its limit and when it was opened.
-func (d *draft) countInWindows(name endpoint, change func(l *limit, opened time.Time) int64) {
-	if !d.terms.Rate.isNamed() && d.terms.Limits == nil && d.terms.planLimits == nil {
+// countInWindows adds to each window of an endpoint what change says, given its meter, when it was opened and how long it lasts.
+func (d *draft) countInWindows(name endpoint, change func(meter meterName, opened time.Time, length time.Duration) int64) {
+	if sets := d.terms.sets(); !d.terms.Rate.isNamed() && !slices.ContainsFunc(sets[:], func(s *limitSet) bool { return s != nil && s.hasWindows }) {
 		return
 	}
 	for _, l := range d.terms.limits(make([]limit, 0, usualLimits), name) {
@@ -46,7 +46,7 @@ func (d *draft) countInWindows(name endpoint, change func(l *limit, opened time.
 			continue
 		}
 		w, _ := d.windowOf(&l)
-		if by := change(&l, w.ends.Add(-l.window)); by != 0 {
+		if by := change(l.meter, w.ends.Add(-l.window), l.window); by != 0 {
 			w.used = min(max(0, w.used+by), maxExactInteger)
 			d.setWindow(&l, w)
 		}
@@ -67,26 +67,26 @@ func (d *draft) setWindow(l *limit, w window) {
 
 // countAdmitted counts a consume or a hold.
 func (d *draft) countAdmitted(name endpoint, cost *tally) {
-	d.countInWindows(name, func(l *limit, _ time.Time) int64 { return cost.of(l.meter) })
+	d.countInWindows(name, func(meter meterName, _ time.Time, _ time.Duration) int64 { return cost.of(meter) })
 }
 
 // countRecorded counts work that is done, unless it is older than a window. A window on calls counts only decisions.
 func (d *draft) countRecorded(name endpoint, cost *tally, age time.Duration) {
-	d.countInWindows(name, func(l *limit, _ time.Time) int64 {
-		if l.meter == calls || age >= l.window {
+	d.countInWindows(name, func(meter meterName, _ time.Time, length time.Duration) int64 {
+		if meter == calls || age >= length {
 			return 0
 		}
-		return cost.of(l.meter)
+		return cost.of(meter)
 	})
 }
 
 // countEnded corrects a hold to its real cost in the windows that it was counted in. What it did not hold counts as a record.
 func (d *draft) countEnded(h *hold, cost *tally) {
-	d.countInWindows(h.endpoint, func(l *limit, opened time.Time) int64 {
-		held := new(h.tally()).of(l.meter)
-		if l.meter == calls || held > 0 && opened.Truncate(time.Millisecond).After(h.placed()) {
+	d.countInWindows(h.endpoint, func(meter meterName, opened time.Time, _ time.Duration) int64 {
+		held := new(h.tally()).of(meter)
+		if meter == calls || held > 0 && opened.Truncate(time.Millisecond).After(h.placed()) {
 			return 0
 		}
-		return cost.of(l.meter) - held
+		return cost.of(meter) - held
 	})
 }
