@@ -13,11 +13,13 @@ type memoryShares struct {
 
 const defaultMemory = 256 << 20
 
-// shareMemory gives out five eighths of the memory of the process. The rest is for the program, for calls under way, and for garbage.
+// shareMemory sets some aside for the program itself, and gives out three quarters of the
+// rest. With less room than that for calls under way and for garbage, the collector would never rest.
 func shareMemory(total int64) memoryShares {
+	rest := max(total-48<<20, total/2)
 	return memoryShares{
-		accounts: total * 7 / 16, windows: total / 7, keyOwners: total / 14, receiptFilter: total / 5,
-		blocks: total * 3 / 16, memTable: min(total/32, 64<<20),
+		accounts: rest * 7 / 13, windows: rest * 2 / 11, keyOwners: rest / 12, receiptFilter: rest / 4,
+		blocks: rest * 3 / 13, memTable: min(total/32, 64<<20),
 	}
 }
 

@@ -13,7 +13,7 @@ const (
 	bucketBytes       = 2048
 	lengthBytes       = 2 // before a bucket's entries, and before each entry
 	maxPackedBytes    = bucketBytes / 2
-	maxPackedCounters = 16 // of a day
+	maxPackedCounters = 48 // of a day
 )
 
 type packedBucket []byte
@@ -36,7 +36,11 @@ func (b packedBucket) remove(start int) {
 // put drops the oldest entries to make room. The account must not be in the bucket already.
 func (b packedBucket) put(a *cachedAccount) {
 	var room [maxPackedBytes]byte
-	entry := a.pack(encoder(key(room[:0]).user(a.id)))
+	name := encoder(key(room[:0]).user(a.id))
+	entry := a.pack(name, maxPackedCounters)
+	if len(entry) > maxPackedBytes {
+		entry = a.pack(name, 0)
+	}
 	if len(entry) > maxPackedBytes {
 		return
 	}
@@ -87,15 +91,13 @@ func (a *accountData) unpackStanding(d *decoder) {
 	}
 }
 
-func (a *accountData) pack(e encoder) encoder {
+// pack keeps the first so many counters of each day. The others are looked up again one by one.
+func (a *accountData) pack(e encoder, counters int) encoder {
 	e = a.packStanding(e.int(int64(a.loadedOn))).int(int64(len(a.days)))
 	for i := range a.days {
 		d := &a.days[i]
 		e = e.int(int64(d.day - a.loadedOn)).int(int64(d.counters)).hash(uint64(d.newest)).int(d.pooled.Count).int(d.pooled.Quantity).innerTally(&d.tally)
-		cached := d.cached
-		if len(cached) > maxPackedCounters {
-			cached = nil // They are looked up again one by one.
-		}
+		cached := d.cached[:min(len(d.cached), counters)]
 		e = e.int(int64(len(cached)))
 		for j := range cached {
 			e = e.hash(cached[j].spelled).hash(cached[j].folded).innerTally(new(cached[j].tally()))
