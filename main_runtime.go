@@ -18,7 +18,7 @@ func (c *config) memoryBytes() int64 { return c.memoryMB << 20 }
 // tuneRuntime has the collector use the room that MEMORY_MB leaves, and no more. Go's own variables overrule it.
 func (c *config) tuneRuntime() {
 	heap := c.memoryBytes() - programBytes
-	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {
+	if build, _ := debug.ReadBuildInfo(); c.databaseURL == "" && slices.Contains(build.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {
 		heap -= shareMemory(c.memoryBytes()).blocks // pebble then keeps them outside Go's heap.
 	}
 	for variable, set := range map[string]func(){
