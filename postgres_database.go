@@ -44,7 +44,9 @@ func connectDatabase(ctx context.Context, url string, log *slog.Logger) (*databa
 	if err != nil {
 		return nil, err
 	}
-	probe, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	first := config.ConnConfig.Copy()
+	_ = config.BeforeConnect(ctx, first) // It cannot fail.
+	probe, err := pgx.ConnectConfig(ctx, first)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +85,7 @@ func parseDatabaseURL(url string) (*pgxpool.Config, error) {
 	}
 	c := config.ConnConfig
 	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, connectLimit)
-	c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
+	config.BeforeConnect = new(primaryFinder).prepare
 	c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "meterd")
 	c.RuntimeParams["client_encoding"] = "UTF8"
@@ -144,7 +146,8 @@ func refusalOf(err error) *pgconn.PgError {
 	return new(pgconn.PgError)
 }
 
-// isServerTrouble is true of the classes for connections, transaction state, rollbacks, resources, locks, operators and I/O.
+// isServerTrouble is false only for the classes in which the server refuses a statement or its data. Any
+// other code may come from a proxy that has lost the server, and so does not tell that nothing was stored.
 func isServerTrouble(code string) bool {
-	return code != "" && slices.Contains([]string{"08", "25", "40", "53", "55", "57", "58"}, code[:2])
+	return len(code) > 2 && !slices.Contains([]string{"21", "22", "23", "42", "54"}, code[:2])
 }

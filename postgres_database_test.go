@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -113,6 +115,24 @@ func TestConnectionsThatDiedWhileIdleFailNoCall(t *testing.T) {
 		r.sql(`select pg_terminate_backend(pid, 5000) from pg_stat_activity where application_name = 'meterd' and datname = current_database()`)
 		call().want(200)
 	}
+}
+
+func TestSilentHostIsWaitedForOnlyOnce(t *testing.T) {
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer silent.Close()
+	var tries atomic.Int64
+	go func() {
+		for conn, err := silent.Accept(); err == nil; conn, err = silent.Accept() {
+			tries.Add(1)
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+	}()
+	r := openRig(t, "DATABASE_URL="+strings.Replace(newDatabase(t), "@", "@"+silent.Addr().String()+",", 1)+"&connect_timeout=1")
+	atFirst := tries.Load()
+	r.database().db.writers.Reset()
+	r.consume("7", "a").want(200)
+	equal(t, "it was tried at first, and later", [2]bool{atFirst > 0, tries.Load() > atFirst}, [2]bool{true, false})
 }
 
 func TestFrozenInstanceLosesItsLocks(t *testing.T) {
