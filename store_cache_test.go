@@ -278,6 +278,17 @@ func TestWalksListTheActiveAmongIdleUsers(t *testing.T) {
 			}))
 		}))
 		want = slices.Compact(want)
+		must(t, r.ledger.read(t.Context(), func(v view) error {
+			return v.eachCurrentUser(today, func(h history) error {
+				lacking := h.used(days, "").Count
+				err := h.counters(days, func(c *counter) error {
+					lacking -= c.Count
+					return nil
+				})
+				equal(t, "the difference of a current user's sum from the counters", lacking, 0)
+				return err
+			})
+		}))
 		equal(t, "the users, their totals' users, and the events left out", fmt.Sprint(walked, totalled, events), fmt.Sprint(want, want, 0))
 	}
 }

@@ -182,6 +182,7 @@ type storedHistory struct {
 	id       userID
 	standing storedStanding // Its quota is nil until it has been read.
 	lastDay  storedDay      // Its day is 0 until one has been read.
+	near     *nearDays      // nil unless the walk follows them
 	sum      tally
 }
 
@@ -205,6 +206,8 @@ func (h *storedHistory) used(days span, name endpoint) *tally {
 	switch h.sum = (tally{}); {
 	case name != "":
 		err = h.view.eachSpelling(h.id, days, name, func(c *counter) { h.sum.add(&c.tally) })
+	case days.from != days.to && h.near != nil && h.near.contains(days.from) && h.near.contains(days.to):
+		err = h.near.sum(h.id, days, &h.sum)
 	case days.from != days.to:
 		err = h.view.eachDay(h.id, days, func(_ day, sum *tally) { h.sum.add(sum) })
 	case days.from != h.lastDay.day:
