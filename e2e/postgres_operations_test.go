@@ -166,6 +166,7 @@ func TestPostgresPasswordIsInNoError(t *testing.T) {
 		strings.Replace(good, "://", ":/", 1):                         malformed,
 		"host=127.0.0.1 password=Secret port=none":                    malformed,
 	}
+	causes[""] = "empty"
 	for _, stray := range []string{"@", "/", "?", "#", "%", " "} {
 		causes[withPassword("Secret"+stray+"Secret")] = malformed
 	}
@@ -194,7 +195,7 @@ func TestPostgresPasswordIsInNoError(t *testing.T) {
 }
 
 func TestPostgresNeedsItsBuildAndSharedKeys(t *testing.T) {
-	url := databaseURL(startPostgres(t).address)
+	url := databaseURL(freeAddress(t))
 	for _, args := range [][]string{nil, {"verify"}, {"restore", "../testdata/format-2/backup"}} {
 		failsSaying(t, newMeterd(t, "DATABASE_URL="+url).command(args...), "go build -tags postgres")
 	}
