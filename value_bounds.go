@@ -55,8 +55,6 @@ const (
 	maxRefusalLines        = 5000 // in the log, each second
 	maxBufferedLog         = 1 << 20
 	maxAccountBytes        = 48 << 20
-	maxCachedAPIKeys       = 200_000
-	maxRateUsers           = 200_000
 	maxGateRepeats         = 32_768
 	maxStreams             = 8
 	maxWideBreakdowns      = 1
