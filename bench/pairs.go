@@ -36,6 +36,7 @@ func (b *bench) allPairs() []pair {
 		{"On a plan with day and month limits, against no plan", of(consume, b.users, onPlan), plain},
 		{"Drawing on a grant, against no plan", of(consume, b.users, prepaid), plain},
 		{"Three meters and pools of 100, against a plain call", of(metered, b.users, inPools(100)), plain},
+		{"The same with a tenth of the users", of(metered, b.users/10, inPools(100)), of(consume, b.users/10, seen)},
 		{"One pool of all users, against pools of 10", of(metered, b.users, inPools(b.users)), of(metered, b.users, inPools(10))},
 		{"1,000 endpoints a user on two days, against 8", withEndpoints(1000, planned), withEndpoints(8, planned)},
 		{"30 long paths of each user's own, against one for all", withEndpoints(30, slugs), of(consume, slugs.users, seen)},
