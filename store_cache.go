@@ -38,6 +38,7 @@ type accountShard struct {
 	mu       sync.Mutex
 	accounts map[userID]*cachedAccount
 	packed   packedTable
+	isTight  bool // A bucket has been full since the table got its size.
 }
 
 func newAccountCache(budget func() int64, isSynced func(ticket) bool) *accountCache {
@@ -96,7 +97,7 @@ func (c *accountCache) evict(shard *accountShard) {
 	shard.mu.Lock()
 	defer shard.mu.Unlock()
 	c.resizePacked(shard)
-	seen := 0
+	seen, room := 0, [maxPackedBytes]byte{}
 	for user, a := range shard.accounts {
 		if seen++; seen > sample || !c.isFull() {
 			break
@@ -105,8 +106,8 @@ func (c *accountCache) evict(shard *accountShard) {
 			continue
 		}
 		if a.lives == 0 && c.isSynced(a.ticket) {
-			if _, bucket := c.place(user); len(shard.packed) > 0 && a.loadedOn != 0 {
-				shard.packed.bucket(bucket).put(a)
+			if a.loadedOn != 0 {
+				c.keepPacked(shard, user, a.packedEntry(room[:]))
 			}
 			a.evicted = true
 			delete(shard.accounts, user)
@@ -117,13 +118,24 @@ func (c *accountCache) evict(shard *accountShard) {
 	}
 }
 
-// resizePacked gives a shard its table, or an empty one when the budget has changed much.
-func (c *accountCache) resizePacked(shard *accountShard) {
-	has, wanted := int64(len(shard.packed)), c.budget()*3/5/accountShards/bucketBytes*bucketBytes
-	if has > wanted*9/8 || has < wanted*3/4 {
-		shard.packed = make(packedTable, wanted)
-		c.packedBytes.Add(wanted - has)
+func (c *accountCache) keepPacked(shard *accountShard, user userID, entry []byte) {
+	if _, bucket := c.place(user); entry != nil && len(shard.packed) > 0 && shard.packed.bucket(bucket).put(entry) {
+		shard.isTight = true
 	}
+}
+
+// resizePacked grows a shard's table only as it fills, since the collector runs less often the more room it is left.
+// It shrinks the table when the budget has fallen much.
+func (c *accountCache) resizePacked(shard *accountShard) {
+	old, most := shard.packed, c.budget()*3/5/accountShards/bucketBytes*bucketBytes
+	has := int64(len(old))
+	if mayGrow := has < most*7/8 && (shard.isTight || has == 0); !mayGrow && has <= most*9/8 {
+		return
+	}
+	shard.packed = make(packedTable, min(most, max(has*3/2/bucketBytes, 16)*bucketBytes))
+	c.packedBytes.Add(int64(len(shard.packed)) - has)
+	old.each(func(user userID, entry []byte) { c.keepPacked(shard, user, entry) })
+	shard.isTight = false
 }
 
 func (c *accountCache) isFull() bool { return c.used.Load() > c.budget()*2/5 }

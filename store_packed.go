@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 )
 
@@ -14,6 +15,7 @@ const (
 	lengthBytes       = 2 // before a bucket's entries, and before each entry
 	maxPackedBytes    = bucketBytes / 2
 	maxPackedCounters = 48 // of a day
+	maxPackedGrants   = 4
 )
 
 type packedBucket []byte
@@ -33,22 +35,34 @@ func (b packedBucket) remove(start int) {
 	binary.LittleEndian.PutUint16(b, uint16(end-lengthBytes))
 }
 
-// put drops the oldest entries to make room. The account must not be in the bucket already.
-func (b packedBucket) put(a *cachedAccount) {
-	var room [maxPackedBytes]byte
+// packedEntry returns nil for an account that is too large.
+func (a *cachedAccount) packedEntry(room []byte) []byte {
 	name := encoder(key(room[:0]).user(a.id))
-	entry := a.pack(name, maxPackedCounters)
-	if len(entry) > maxPackedBytes {
-		entry = a.pack(name, 0)
+	for _, counters := range [...]int{maxPackedCounters, 0} {
+		if entry := a.pack(name, counters); len(entry) <= maxPackedBytes {
+			return entry
+		}
 	}
-	if len(entry) > maxPackedBytes {
-		return
-	}
-	for b.endOf(0)+lengthBytes+len(entry) > len(b) {
+	return nil
+}
+
+// put drops the oldest entries to make room, and reports whether it had to. The account must not be in the bucket already.
+func (b packedBucket) put(entry []byte) (wasFull bool) {
+	for ; b.endOf(0)+lengthBytes+len(entry) > len(b); wasFull = true {
 		b.remove(lengthBytes)
 	}
 	filled := append(binary.LittleEndian.AppendUint16(b[:b.endOf(0)], uint16(len(entry))), entry...)
 	binary.LittleEndian.PutUint16(b, uint16(len(filled)-lengthBytes))
+	return wasFull
+}
+
+func (t packedTable) each(visit func(user userID, entry []byte)) {
+	for bucket := range slices.Chunk(t, bucketBytes) {
+		for b, start := packedBucket(bucket), lengthBytes; start < b.endOf(0); start = b.endOf(start) {
+			entry := b[start+lengthBytes : b.endOf(start)]
+			visit(new(decoder{data: entry}).keyUser(), entry)
+		}
+	}
 }
 
 // take moves a user's entry, if there is one, into a new account. No entry is thus ever out of date.
@@ -72,22 +86,31 @@ const (
 
 func (a *accountData) packStanding(e encoder) encoder {
 	switch {
-	case a.storedQuota == nil || a.holds != nil || len(a.spendable) > 0 || a.lastExpiry != 0:
-	case a.storedQuota == noQuota:
+	case a.storedQuota == nil || a.holds != nil || len(a.spendable) > maxPackedGrants || a.lastExpiry != 0:
+	case a.storedQuota == noQuota && len(a.spendable) == 0:
 		return e.int(packedNoQuota)
 	case a.terms != 0:
-		return e.int(packedTerms).hash(uint64(a.terms)).int(a.storedQuota.UpdatedAt.UnixMilli())
+		e = e.int(packedTerms).hash(uint64(a.terms)).int(a.storedQuota.UpdatedAt.UnixMilli()).int(int64(len(a.spendable)))
+		for _, g := range a.spendable {
+			e = e.id(g.ID).text(string(g.Meter)).int(g.Quantity).int(g.Drawn).int(g.ExpiresAt.Unix()).int(int64(g.ExpiresAt.Nanosecond())).text(g.Reason)
+		}
+		return e
 	}
 	return e.int(packedNothing)
 }
 
-func (a *accountData) unpackStanding(d *decoder) {
+func (a *cachedAccount) unpackStanding(d *decoder) {
 	switch d.int() {
 	case packedNoQuota:
 		a.storedQuota = noQuota
 	case packedTerms:
 		a.terms = termsHash(d.bigEndian(8))
 		a.storedQuota = a.terms.quota(time.UnixMilli(d.int()).UTC())
+		for range d.count() {
+			a.spendable = append(a.spendable, &grant{
+				ID: d.id(), User: a.id, Meter: meterName(d.text()), Quantity: d.int(), Drawn: d.int(), ExpiresAt: time.Unix(d.int(), d.int()).UTC(), Reason: d.text(),
+			})
+		}
 	}
 }
 
@@ -116,7 +139,7 @@ func (a *accountData) pack(e encoder, counters int) encoder {
 	return e
 }
 
-func (a *accountData) unpack(d *decoder) {
+func (a *cachedAccount) unpack(d *decoder) {
 	a.loadedOn = day(d.int())
 	a.unpackStanding(d)
 	nearDay := func() day { return a.loadedOn + day(d.int()) }
