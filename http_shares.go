@@ -21,7 +21,7 @@ const (
 const (
 	holderTurns   = 2 // reports of all key holders at once
 	operatorTurns = 4 // reports of the machine, the admin and trusted callers at once
-	batchTurns    = 8
+	batchTurns    = 16
 	batchTurnTime = 100 * time.Millisecond // A batch that takes longer is waiting for the disk.
 	maxTurnWait   = 2 * time.Second        // for a key holder
 	longQueue     = 256                    // Past it, a user may have only one report.
