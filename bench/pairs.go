@@ -41,6 +41,7 @@ func (b *bench) allPairs() []pair {
 		{"1,000 endpoints a user on two days, against 8", withEndpoints(1000, planned), withEndpoints(8, planned)},
 		{"30 long paths of each user's own, against one for all", withEndpoints(30, slugs), of(consume, slugs.users, seen)},
 		{"Ten times the users", of(consume, 10*b.users, seen), plain},
+		{"Two instances: consume, against Envoy ratelimit", on(twoInstances, plain), on(envoy, of(descriptors(1), b.users, nil))},
 		{"Two instances: one hot user, against all users", on(twoInstances, of(consume, 1, nil)), on(twoInstances, plain)},
 		{"Two instances: one hot pool of 100, against all users in pools", on(twoInstances, of(metered, 100, inPools(100))), on(twoInstances, of(metered, b.users, inPools(100)))},
 	}
@@ -53,7 +54,7 @@ func (b *bench) canRun(w *workload) bool {
 func (b *bench) pairs() error {
 	printHeader("Work", "Per second", "Against", "Ratio", "Range", "p99, ms", "Peak MB")
 	for _, p := range b.allPairs() {
-		if b.only.MatchString(p.name) && b.canRun(&p.against) {
+		if b.only.MatchString(p.name) && b.canRun(&p.ours) && b.canRun(&p.against) {
 			p.ours.name, p.against.name = p.name, p.name
 			s, err := b.runPair(&p)
 			if err != nil {
