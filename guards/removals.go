@@ -5,7 +5,7 @@ type removal struct{ assessment, file, guard, without string }
 
 var removals = []removal{
 	{"V01", "http_routes.go", `"POST /quotas", adminOnly`, `"POST /quotas", anyone`},
-	{"V02", "meter_apikey.go", `append(onStack[:0], secret...)`, `append(onStack[:0], strings.ToLower(secret)...)`},
+	{"V02", "meter_apikey.go", `append(onStack[:0], secret...)`, `append(onStack[:0], secret[:min(len(secret), 8)]...)`},
 	{"V03", "http_limits.go", `f.limitSize(1)`, `f.limitSize(-maxLimit)`},
 	{"V04", "http_routes.go", `"POST /usage", machineOnly`, `"POST /usage", anyone`},
 	{"V05", "store_layout.go", `counterPrefix(user, name.day).text(string(name.endpoint))`, `key(name.endpoint)`},
