@@ -10,7 +10,7 @@ import (
 const (
 	minMemoryMB = 96
 	// programBytes are the parts of the binary that a running meterd has read in.
-	programBytes = 28 << 20
+	programBytes = 18 << 20
 )
 
 func (c *config) memoryBytes() int64 { return c.memoryMB << 20 }

@@ -21,7 +21,7 @@ type cachedAccount struct {
 }
 
 // An accountCache holds the accounts of active users within a budget of bytes. Two fifths are for those in use, and
-// are not split among the shards, since one pool may need much of them. The rest is for those that have been packed.
+// are not split among the shards, since one pool may need much of them. Most of the rest is for those that have been packed.
 type accountCache struct {
 	seed        maphash.Seed
 	budget      func() int64
@@ -127,7 +127,7 @@ func (c *accountCache) keepPacked(shard *accountShard, user userID, entry []byte
 // resizePacked grows a shard's table only as it fills, since the collector runs less often the more room it is left.
 // It shrinks the table when the budget has fallen much.
 func (c *accountCache) resizePacked(shard *accountShard) {
-	old, most := shard.packed, c.budget()*3/5/accountShards/bucketBytes*bucketBytes
+	old, most := shard.packed, c.budget()*9/20/accountShards/bucketBytes*bucketBytes
 	has := int64(len(old))
 	if mayGrow := has < most*7/8 && (shard.isTight || has == 0); !mayGrow && has <= most*9/8 {
 		return
