@@ -67,6 +67,8 @@ type scope struct {
 	calls  []*usage // what is to be decided, so that a ledger can fetch receipts, holds and counters ahead
 }
 
+var errBadScope = errors.New("an update needs its users sorted, each once, and one changes for each")
+
 // moreUsers are accounts that a rule turned out to need, such as a member's pool.
 type moreUsers []userID
 

@@ -220,7 +220,7 @@ func (u *pgUpdate) run(at moment, accounts []*pgAccount) (all []changes, err err
 	}()
 	all, err = u.decide(at, column(accounts, func(a *pgAccount) account { return a }))
 	if err == nil && len(all) != len(accounts) {
-		return nil, errUnsortedScope
+		return nil, errBadScope
 	}
 	return all, err
 }

@@ -87,12 +87,10 @@ type pgUpdate struct {
 	erasures []*erasure
 }
 
-var errUnsortedScope = errors.New("an update needs its users sorted, each once, and one changes for each")
-
 func (l *postgresLedger) update(ctx context.Context, s scope, decide func(moment, []account) ([]changes, error)) error {
 	for i := 1; i < len(s.users); i++ {
 		if s.users[i] <= s.users[i-1] {
-			return errUnsortedScope
+			return errBadScope
 		}
 	}
 	u, since := &pgUpdate{scope: s, decide: decide}, time.Now()

@@ -22,6 +22,8 @@ const (
 	testStart      = "2027-03-10T12:00:00Z"
 )
 
+const maxAccountBytes = 48 << 20
+
 // A rig is the whole handler chain on a real ledger: pebble on a disk in memory, which can lose power,
 // or PostgreSQL in a build with that tag. Its clock moves only when told to.
 type rig struct {

@@ -145,8 +145,6 @@ func (t *transaction) claimKey(hash keyHash) {
 
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
 
-var errBadScope = errors.New("an update needs its users sorted, each once, and one changes for each")
-
 // run returns the changes that it queued, and the ticket that its caller must wait for.
 func (t *transaction) run(l *embeddedLedger, users []userID, decide func(moment, []account) ([]changes, error)) (all []changes, last ticket, err error) {
 	l.settingsLock.RLock()

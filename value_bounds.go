@@ -54,7 +54,6 @@ const (
 	maxBufferedBodies      = 32 << 20
 	maxRefusalLines        = 5000 // in the log, each second
 	maxBufferedLog         = 1 << 20
-	maxAccountBytes        = 48 << 20
 	maxGateRepeats         = 32_768
 	maxStreams             = 8
 	maxWideBreakdowns      = 1
