@@ -21,7 +21,6 @@ type gauge struct {
 	used, held int64
 	credited   int64 // the part of used that grants covered
 	credit     int64 // what live grants add
-	claimed    int64 // what more they add once the last cycle's holds have expired
 	days       span  // empty for a window
 	resets     time.Time
 	wait       time.Duration // until it has room, if it was found to lack it
@@ -66,7 +65,8 @@ func (d *draft) fill(g *gauge, on day, last *gauge) {
 	used := d.used(g.days, g.endpoint)
 	if g.used = used.of(g.meter); g.isAllowance() && g.size.isFinite() {
 		g.credited = used.credited.of(g.meter)
-		g.credit, g.claimed = d.credit(g.days, g.meter)
+		granted, claimed := d.credit(g.days, g.meter)
+		g.credit = max(0, granted-claimed)
 	}
 	g.held = d.held(g.days, g.endpoint, g.meter)
 }
@@ -95,26 +95,30 @@ func (g *gauge) take(cost int64, isHold bool) {
 
 // waitFor returns how long it will be until a gauge has room for a cost, as its holds expire and its period ends.
 func (d *draft) waitFor(g *gauge, cost int64) time.Duration {
-	wait, lacking := never, cost+g.held-g.allowance()-g.credit
-	if cost <= int64(g.size) || cost <= int64(g.size)+g.credit-g.held {
-		wait = g.resets.Sub(d.now)
+	var granted, claimed int64
+	if g.isAllowance() {
+		granted, claimed = d.credit(g.days, g.meter)
 	}
-	if lacking > g.held+g.claimed {
+	wait, held, holds := never, g.held, d.stored.liveHolds().current(d.today)
+	if cost <= int64(g.size)+granted {
+		// Holds reserve from grants past the end of their cycle.
+		if wait = g.resets.Sub(d.now); cost > int64(g.size)+max(0, g.credit-held) && len(holds) > 0 {
+			wait = max(wait, holds[len(holds)-1].expires.Sub(d.now))
+		}
+	}
+	if cost > g.allowance()+granted {
 		return wait
 	}
-	claimed := g.claimed
-	for _, h := range d.stored.liveHolds().current(d.today) {
+	for _, h := range holds {
 		if h.expires.Sub(d.now) >= wait {
 			break
 		}
-		freed := new(h.tally()).of(g.meter)
-		if h.day < g.days.from {
-			freed = min(freed, claimed)
-			claimed -= freed
-		} else if !(sumKey{g.days, g.endpoint}).covers(h.day, h.endpoint) {
-			continue
+		if freed := new(h.tally()).of(g.meter); h.day < g.days.from {
+			claimed = max(0, claimed-freed)
+		} else if (sumKey{g.days, g.endpoint}).covers(h.day, h.endpoint) {
+			held -= freed
 		}
-		if lacking -= freed; lacking <= 0 {
+		if cost <= g.allowance()+max(0, granted-claimed)-held {
 			return h.expires.Sub(d.now)
 		}
 	}

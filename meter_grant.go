@@ -95,23 +95,23 @@ func (d *draft) allowanceLeft(cycle span, meter meterName) limitSize {
 	return max(0, size-limitSize(used.of(meter)-used.credited.of(meter)))
 }
 
-// credit is what the live grants add to a cycle's room, and what of them the last cycle's holds still claim.
-func (d *draft) credit(cycle span, meter meterName) (credit, claimed int64) {
+// credit is what is left of the live grants, and what the last cycle's holds claim from them, which may be more.
+func (d *draft) credit(cycle span, meter meterName) (granted, claimed int64) {
 	for _, g := range d.grants() {
 		if g.Meter == meter && g.isLiveAt(d.now) {
-			credit += g.left()
+			granted += g.left()
 		}
 	}
-	if credit == 0 {
+	if granted == 0 {
 		return 0, 0
 	}
 	last := d.terms.quota.Billing.cycle(cycle.from - 1)
 	if held := d.held(last, "", meter); held > 0 {
 		if left := d.allowanceLeft(last, meter); left.isFinite() {
-			claimed = min(credit, max(0, held-int64(left)))
+			claimed = max(0, held-int64(left))
 		}
 	}
-	return credit - claimed, claimed
+	return granted, claimed
 }
 
 // drawGrants covers the part of an event that its cycle's allowance does not.

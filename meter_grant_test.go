@@ -64,6 +64,36 @@ func TestHoldReservesFromGrantsAlsoPastItsCycle(t *testing.T) {
 	r.consume("7", "chat", input(1)).want(429).wantHeader("Retry-After", "")
 }
 
+func TestRetryAfterOutlastsHoldsThatClaimMoreThanTheGrantsHave(t *testing.T) {
+	r := newGrantRig(t, 0)
+	r.addGrant("7", 50)
+	withdrawn := r.addGrant("7", 100)
+	r.setTime("2027-03-31T23:59:00Z")
+	for _, seconds := range []int{120, 180, 240} {
+		r.hold("7", 1, input(40), fmt.Sprintf(`"ttl_seconds":%d`, seconds)).want(201)
+	}
+	r.admin().delete("/grants/" + withdrawn).want(204)
+	r.advance(time.Minute)
+	for cost, wait := range map[int64]string{10: "120", 11: "180", 50: "180", 51: ""} {
+		r.consume("7", "chat", input(cost)).want(429).wantHeader("Retry-After", wait)
+	}
+	r.advance(2 * time.Minute)
+	r.consume("7", "chat", input(10)).want(200)
+}
+
+func TestRetryAfterWaitsForBothANewCycleAndAHold(t *testing.T) {
+	r := newGrantRig(t, 100)
+	r.addGrant("7", 50)
+	r.setTime("2027-03-31T23:59:00Z")
+	r.consume("7", "chat", input(100)).want(200)
+	r.hold("7", 1, input(10)).want(201)
+	for cost, wait := range map[int64]string{140: "60", 141: "300", 150: "300", 151: ""} {
+		r.consume("7", "chat", input(cost)).want(429).wantHeader("Retry-After", wait)
+	}
+	r.advance(5 * time.Minute)
+	r.consume("7", "chat", input(150)).want(200)
+}
+
 func TestLateEventDrawsOnWhatWasLiveWhenItOccurred(t *testing.T) {
 	r := newGrantRig(t, 0)
 	r.addGrant("7", 100, expiring("2027-03-11T00:00:00Z"))
