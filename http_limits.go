@@ -145,7 +145,7 @@ func (f field) limitEntry() (e limitEntry, err error) {
 }
 
 func parsePeriod(text string) (period, error) {
-	if per := period(strings.ToLower(strings.TrimSpace(text))); !per.isWindow() || namedWindows[per] != 0 {
+	if per := period(strings.ToLower(strings.TrimSpace(text))); !per.isWindow() || per.length() != 0 {
 		return per, nil
 	}
 	return "", invalid("per", "must be second, minute, hour, day or month")

@@ -51,18 +51,28 @@ const (
 	perWindow period = "window" // of a rate_limit whose length has no name
 )
 
-var namedWindows = map[period]time.Duration{"second": time.Second, "minute": time.Minute, "hour": time.Hour}
+var namedWindows = [...]struct {
+	per    period
+	length time.Duration
+}{{"second", time.Second}, {"minute", time.Minute}, {"hour", time.Hour}}
 
 func (p period) isWindow() bool { return p != perDay && p != perMonth }
 
+// length is 0 for all but a named window.
+func (p period) length() time.Duration {
+	for _, w := range namedWindows {
+		if w.per == p {
+			return w.length
+		}
+	}
+	return 0
+}
+
 func windowPeriod(length time.Duration) period {
-	switch length {
-	case time.Second:
-		return "second"
-	case time.Minute:
-		return "minute"
-	case time.Hour:
-		return "hour"
+	for _, w := range namedWindows {
+		if w.length == length {
+			return w.per
+		}
 	}
 	return perWindow
 }
@@ -158,7 +168,7 @@ type limitEntry struct {
 }
 
 func (e limitEntry) limit() limit {
-	return limit{e.Meter, e.Per, namedWindows[e.Per], e.Endpoint, e.Limit, e.Enforce, e.StopAll, meterLimit, ""}
+	return limit{e.Meter, e.Per, e.Per.length(), e.Endpoint, e.Limit, e.Enforce, e.StopAll, meterLimit, ""}
 }
 
 func entriesOf(limits []limit) []limitEntry {
