@@ -11,6 +11,25 @@ type cycleTerms struct {
 	Allowances map[meterName]limitSize `json:"allowances,omitempty"`
 }
 
+// allowances are a plan's or a quota's, as they are or as they were.
+type allowances interface {
+	allowance(meterName) (size limitSize, isNamed bool)
+}
+
+func (f *limitFields) allowance(meter meterName) (limitSize, bool) {
+	for _, l := range f.Limits.on("") {
+		if l.isAllowance() && l.meter == meter {
+			return l.size, true
+		}
+	}
+	return f.Monthly.size(), meter == units && f.Monthly.isNamed()
+}
+
+func (t *cycleTerms) allowance(meter meterName) (limitSize, bool) {
+	size, isNamed := t.Allowances[meter]
+	return size, isNamed
+}
+
 func (f *limitFields) cycleTerms(name planName) cycleTerms {
 	t := cycleTerms{Plan: name}
 	if f.Monthly.isNamed() {
@@ -24,13 +43,6 @@ func (f *limitFields) cycleTerms(name planName) cycleTerms {
 	return t
 }
 
-func (t cycleTerms) allowance(meter meterName) limitSize {
-	if size, named := t.Allowances[meter]; named {
-		return size
-	}
-	return unlimited
-}
-
 // pastTerms are the terms that a plan or a quota has had, oldest first. Those that it has now are not among them.
 type pastTerms []endedTerms
 
@@ -39,12 +51,12 @@ type endedTerms struct {
 	Ended day `json:"ended"` // They were in force at the end of the days before this one.
 }
 
-// on returns the terms that were in force as a day ended.
-func (p pastTerms) on(d day, current cycleTerms) cycleTerms {
-	if i := slices.IndexFunc(p, func(t endedTerms) bool { return d < t.Ended }); i >= 0 {
-		return p[i].cycleTerms
+// on returns the terms that were in force as a day ended, or nil if those are today's.
+func (p pastTerms) on(d, today day) *cycleTerms {
+	if i := slices.IndexFunc(p, func(t endedTerms) bool { return d < t.Ended }); i >= 0 && d < today {
+		return &p[i].cycleTerms
 	}
-	return current
+	return nil
 }
 
 // changed notes that terms were replaced on a day. Terms that saw no day's end are not noted.
@@ -68,20 +80,35 @@ func (p pastTerms) thinned(billing billingSchedule, today day) (kept pastTerms) 
 	return kept
 }
 
-// termsOfCycle returns the plan and the allowances that were in force as a cycle ended, or are now if it has not.
-func (c *conditions) termsOfCycle(q *quota, cycle span) cycleTerms {
-	then := func(past pastTerms, current cycleTerms) cycleTerms {
-		if cycle.to >= c.today {
-			return current
+// billedTerms point to the terms of a quota and of its plan. They copy nothing, since each draw from a grant needs them.
+type billedTerms struct {
+	Plan        planName
+	own, ofPlan allowances
+}
+
+func (t billedTerms) allowance(meter meterName) limitSize {
+	for _, from := range [...]allowances{t.own, t.ofPlan} {
+		if from != nil {
+			if size, isNamed := from.allowance(meter); isNamed {
+				return size
+			}
 		}
-		return past.on(cycle.to, current)
 	}
+	return unlimited
+}
+
+// termsOfCycle returns the plan and the allowances that were in force as a cycle ended, or are now if it has not.
+func (c *conditions) termsOfCycle(q *quota, cycle span) billedTerms {
 	q = q.on(c.today)
-	own := then(q.Past, q.cycleTerms(q.Plan))
-	merged := cycleTerms{own.Plan, map[meterName]limitSize{}}
-	if p := c.plans[own.Plan]; p != nil {
-		maps.Copy(merged.Allowances, then(p.Past, p.cycleTerms("")).Allowances)
+	t := billedTerms{Plan: q.Plan, own: &q.limitFields}
+	if then := q.Past.on(cycle.to, c.today); then != nil {
+		t.Plan, t.own = then.Plan, then
 	}
-	maps.Copy(merged.Allowances, own.Allowances)
-	return merged
+	if p := c.plans[t.Plan]; p != nil {
+		t.ofPlan = &p.limitFields
+		if then := p.Past.on(cycle.to, c.today); then != nil {
+			t.ofPlan = then
+		}
+	}
+	return t
 }
