@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/oklog/ulid/v2"
 )
 
@@ -54,17 +55,19 @@ var (
 	quotaRows     = newTable("quotas", 1, replaced, "user_id text, document json")
 	referenceRows = newTable("quota_references", 0, nil, "user_id text, kind smallint, name text")
 	counterRows   = newTable("counters", 4, summed, "user_id text, day integer, endpoint text, book smallint, count bigint, quantity bigint, quantities jsonb, credited jsonb")
-	memberRows    = newTable("member_totals", 3, summed, "user_id text, day integer, member text, count bigint, quantity bigint, quantities jsonb, credited jsonb")
-	receiptRows   = newTable("receipts", 2, replaced, "user_id text, key bytea, is_gate boolean, starts timestamptz, body bytea")
-	holdRows      = newTable("holds", 1, replaced, "id uuid, user_id text, pool text, user_version bigint, pool_version bigint, is_open boolean, expires timestamptz, body bytea")
-	grantRows     = newTable("grants", 2, replaced, "user_id text, id uuid, version bigint, has_rest boolean, document json")
-	apiKeyRows    = newTable("api_keys", 0, nil, "user_id text, id uuid, hash bytea, document json")
-	markRows      = newTable("alert_marks", 5, replaced, "user_id text, period_start integer, policy text, endpoint text, percent bigint, size bigint")
-	alertRows     = newTable("alerts", 0, nil, "id uuid, due timestamptz, attempts integer, body json")
-	auditRows     = newTable("audit", 1, replaced, "position bigint, entry json")
-	planRows      = newTable("plans", 1, replaced, "name text, document json")
-	meterRows     = newTable("meters", 1, replaced, "name text, document json")
-	eventRows     = newTable("events", 0, nil, `user_id text, day integer, position bigint, id uuid, endpoint text, quantity bigint, quantities jsonb,
+	// The server takes long to prepare the sum of two objects, even where no row has any.
+	plainCounterRows = newTable("counters", 4, summed, "user_id text, day integer, endpoint text, book smallint, count bigint, quantity bigint")
+	memberRows       = newTable("member_totals", 3, summed, "user_id text, day integer, member text, count bigint, quantity bigint, quantities jsonb, credited jsonb")
+	receiptRows      = newTable("receipts", 2, replaced, "user_id text, key bytea, is_gate boolean, starts timestamptz, body bytea")
+	holdRows         = newTable("holds", 1, replaced, "id uuid, user_id text, pool text, user_version bigint, pool_version bigint, is_open boolean, expires timestamptz, body bytea")
+	grantRows        = newTable("grants", 2, replaced, "user_id text, id uuid, version bigint, has_rest boolean, document json")
+	apiKeyRows       = newTable("api_keys", 0, nil, "user_id text, id uuid, hash bytea, document json")
+	markRows         = newTable("alert_marks", 5, replaced, "user_id text, period_start integer, policy text, endpoint text, percent bigint, size bigint")
+	alertRows        = newTable("alerts", 0, nil, "id uuid, due timestamptz, attempts integer, body json")
+	auditRows        = newTable("audit", 1, replaced, "position bigint, entry json")
+	planRows         = newTable("plans", 1, replaced, "name text, document json")
+	meterRows        = newTable("meters", 1, replaced, "name text, document json")
+	eventRows        = newTable("events", 0, nil, `user_id text, day integer, position bigint, id uuid, endpoint text, quantity bigint, quantities jsonb,
 		occurred_at timestamptz, idempotency_key text, key_id uuid, pool text, void_reason text, voided_at timestamptz, details bytea`)
 )
 
@@ -107,7 +110,7 @@ func (w *pgWrites) queue(t *pgTransaction) {
 	for _, rows := range w.tables {
 		arrays := make([]any, len(rows.columns))
 		for i, column := range rows.columns {
-			arrays[i] = column
+			arrays[i] = pgtype.FlatArray[any](column)
 		}
 		t.exec(rows.table.insert, arrays...)
 	}
@@ -155,6 +158,10 @@ func (w *pgWrites) putQuota(user userID, q *quota) (size int) {
 
 // addCounter and addMemberTotal add to what is stored. Each row may be given once.
 func (w *pgWrites) addCounter(user userID, c *counter) {
+	if len(c.Quantities)+len(c.credited) == 0 {
+		w.put(plainCounterRows, nil, string(user), int32(c.day), string(c.endpoint), int16(c.book), c.Count, c.Quantity)
+		return
+	}
 	w.put(counterRows, nil, string(user), int32(c.day), string(c.endpoint), int16(c.book),
 		c.Count, c.Quantity, nullAmounts(c.Quantities), nullAmounts(c.credited))
 }
