@@ -30,13 +30,13 @@ type pgAccount struct {
 }
 
 // refresh starts from what the cache had, or nil. Each day it starts anew, which drops the grants that nothing can draw on any more.
-func (a *pgAccount) refresh(kept *keptAccount) {
+func (a *pgAccount) refresh(kept *keptAccount, serverStart time.Time) {
 	g := a.group
 	if a.now = g.now; a.isAhead(g.now, g.ledger.instance) {
 		a.now = a.changed
 	}
-	if kept == nil || kept.epoch != a.rowEpoch || kept.loadedOn != utcDay(a.now) {
-		kept = &keptAccount{epoch: a.rowEpoch, loadedOn: utcDay(a.now), storedQuota: noQuota}
+	if kept == nil || kept.epoch != a.rowEpoch || !kept.serverStart.Equal(serverStart) || kept.loadedOn != utcDay(a.now) {
+		kept = &keptAccount{epoch: a.rowEpoch, serverStart: serverStart, loadedOn: utcDay(a.now), storedQuota: noQuota}
 	}
 	if a.now.Before(kept.holdsFrom) { // The clock has gone back, which revives holds.
 		kept.holds, kept.holdsOf, kept.holdsFrom = holdSet{}, 0, time.Time{}

@@ -58,6 +58,7 @@ func (l *postgresLedger) commitGroup(ctx context.Context, calls []*queued[*pgUpd
 			err = fmt.Errorf("%v\n%s", cause, debug.Stack())
 		}
 	}()
+	defer l.cache.claim(l.cache.usersOf(calls))()
 	return l.db.transact(ctx, l.db.writers, callLimit, func(t *pgTransaction) error {
 		g := &pgGroup{pgTransaction: t, ledger: l}
 		if err := g.lock(calls); err != nil {
@@ -78,14 +79,9 @@ func (l *postgresLedger) commitGroup(ctx context.Context, calls []*queued[*pgUpd
 func (g *pgGroup) lock(calls []*queued[*pgUpdate]) error {
 	cache := &g.ledger.cache
 	for _, c := range calls {
-		for _, user := range c.call.users {
-			if g.users = append(g.users, user); cache.parentOf(user) != "" {
-				g.users = append(g.users, cache.parentOf(user))
-			}
-		}
 		g.foresee(&c.call.scope)
 	}
-	g.users = sortedUsers(g.users)
+	g.users = cache.usersOf(calls) // More pools may be known than when they were claimed.
 	g.accounts = make(map[userID]*pgAccount, len(g.users))
 	stamp := new(settingsStamp)
 	g.begin(sharedSettingsLock, idleLimit, lockLimit)
@@ -98,13 +94,9 @@ func (g *pgGroup) lock(calls []*queued[*pgUpdate]) error {
 	} else if len(g.accounts) < len(g.users) {
 		return errAccountJustMade
 	}
-	if !cache.serverStart.Equal(stamp.serverStart) {
-		cache.serverStart = stamp.serverStart
-		cache.shrinkTo(0)
-	}
 	g.now = g.ledger.clock()
 	for user, a := range g.accounts {
-		a.refresh(cache.take(user))
+		a.refresh(cache.take(user), stamp.serverStart)
 	}
 	return nil
 }

@@ -148,6 +148,28 @@ func TestOneBadCallDoesNotFailItsGroup(t *testing.T) {
 	}), map[int]int{200: 20, 201: 1, 409: 19})
 }
 
+func TestFullGroupPassesOneThatWaitsForALock(t *testing.T) {
+	url := newDatabase(t)
+	r := openRig(t, "DATABASE_URL="+url)
+	r.record("locked", "a").want(201)
+	conn, err := pgx.Connect(t.Context(), url)
+	must(t, err)
+	must(t, conn.PgConn().Exec(t.Context(), "begin; select from meterd.accounts for update").Close())
+	waiting := inBackground(func() reply { return r.record("locked", "a") })
+	eventually(t, "a group waits", func() bool {
+		return r.sql(`select count(*) from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()`) == "1"
+	})
+	var others []chan reply
+	for user := range fullGroup {
+		others = append(others, inBackground(func() reply { return r.record(fmt.Sprint("free", user), "a") }))
+	}
+	for _, answer := range others {
+		(<-answer).want(201)
+	}
+	must(t, conn.Close(t.Context()))
+	(<-waiting).want(201)
+}
+
 func TestLookersLeaveNoRows(t *testing.T) {
 	r := newRig(t)
 	r.unchanged(func() {

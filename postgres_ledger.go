@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +31,6 @@ type postgresLedger struct {
 
 	erasures turnstile // One at a time takes a connection, which it may keep for long.
 
-	// Only the running group uses these.
 	cache     pgCache
 	positions lanePositions
 
@@ -154,15 +154,22 @@ func confirmAlone(t *pgTransaction) error {
 // lanePositions hands out the places of events. A place is unique on its day in the whole ledger, as the embedded store
 // needs it to be. Instances keep to different lanes; two that meet in one are told by an index, and one moves on.
 type lanePositions struct {
+	mu   sync.Mutex
 	lane position
 	last map[day]position
 }
 
 const positionLanes = 64
 
-func (p *lanePositions) changeLane() { p.lane = rand.N[position](positionLanes) }
+func (p *lanePositions) changeLane() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lane = rand.N[position](positionLanes)
+}
 
 func (p *lanePositions) next(d day, now time.Time, after position) position {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	least := max(p.last[d]+1, after+1, positionAt(now))
 	p.last = with(p.last, d, least+(p.lane-least)%positionLanes)
 	return p.last[d]

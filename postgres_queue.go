@@ -13,6 +13,9 @@ const (
 	maxGroupWeight = 2 * maxBatchEvents
 	maxGatherTime  = 2 * time.Millisecond
 	fewCallers     = 8
+	// A group costs the database as much as a dozen calls do. One of this many is worth that, so it need not wait for another to end.
+	fullGroup        = 32
+	maxRunningGroups = 2
 	// queueLimit leaves every group some of its oldest call's time.
 	queueLimit = callLimit - 1500*time.Millisecond
 )
@@ -29,18 +32,18 @@ type queued[C any] struct {
 	done   chan struct{}
 }
 
-// A groupQueue gathers the calls that arrive while one group is at the database into the next.
+// A groupQueue gathers the calls that arrive while a group is at the database into the next.
 // So a call's group always starts after the call did, and sees all that was acknowledged before it.
 type groupQueue[C any] struct {
 	// run sets each call's error. Its context ends with the oldest call's time.
 	run    func(context.Context, []*queued[C])
 	weight atomic.Int64
 
-	mu        sync.Mutex
-	waiting   []*queued[C]
-	isRunning bool
-	enough    int           // how many calls gather waits for
-	gathered  chan struct{} // It is closed when they have come.
+	mu       sync.Mutex
+	waiting  []*queued[C]
+	running  int
+	enough   int           // how many calls gather waits for
+	gathered chan struct{} // It is closed when they have come.
 }
 
 // submit returns once the call's group has run.
@@ -54,12 +57,12 @@ func (q *groupQueue[C]) submit(ctx context.Context, call C, weight int, since ti
 	}
 	entry := &queued[C]{call: call, ctx: ctx, weight: weight, since: since, done: make(chan struct{})}
 	q.mu.Lock()
-	if q.waiting = append(q.waiting, entry); !q.isRunning {
-		q.isRunning = true
-		go q.drain()
-	} else if q.gathered != nil && len(q.waiting) >= q.enough {
+	if q.waiting = append(q.waiting, entry); q.gathered != nil && len(q.waiting) >= q.enough {
 		close(q.gathered)
 		q.gathered = nil
+	} else if q.running == 0 || q.running < maxRunningGroups && len(q.waiting) >= fullGroup {
+		q.running++
+		go q.drain()
 	}
 	q.mu.Unlock()
 	<-entry.done
@@ -80,12 +83,11 @@ func (q *groupQueue[C]) drain() {
 	}
 }
 
-// answerAndGather waits briefly for the callers to come back, if there are many. A group costs the
-// database as much as a dozen calls do, so fewer and larger ones serve more calls.
+// answerAndGather waits briefly for the callers to come back, if there are many, so that the next group is large.
 func (q *groupQueue[C]) answerAndGather(group []*queued[C], most time.Duration) {
 	var gathered chan struct{}
 	q.mu.Lock()
-	if q.enough = len(group) + len(q.waiting); q.enough >= fewCallers {
+	if q.enough = min(len(group)+len(q.waiting), fullGroup); q.enough >= fewCallers && q.running == 1 && len(q.waiting) < q.enough {
 		gathered = make(chan struct{})
 	}
 	q.gathered = gathered
@@ -105,8 +107,9 @@ func (q *groupQueue[C]) next() (group []*queued[C], oldest time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := time.Now()
-	oldest = now
-	for weight := 0; len(q.waiting) > 0 && weight < maxGroupWeight; q.waiting = q.waiting[1:] {
+	oldest, q.gathered = now, nil
+	mayStart := q.running == 1 || len(q.waiting) >= fullGroup
+	for weight := 0; mayStart && len(q.waiting) > 0 && weight < maxGroupWeight; q.waiting = q.waiting[1:] {
 		entry := q.waiting[0]
 		if q.waiting[0] = nil; now.Sub(entry.since) > queueLimit {
 			entry.err = errDatabaseAway
@@ -115,6 +118,8 @@ func (q *groupQueue[C]) next() (group []*queued[C], oldest time.Time) {
 		}
 		group, weight, oldest = append(group, entry), weight+entry.weight, earlier(oldest, entry.since)
 	}
-	q.isRunning = group != nil
+	if group == nil {
+		q.running--
+	}
 	return group, oldest
 }
