@@ -72,6 +72,25 @@ func TestRestoreGivesBackEveryKey(t *testing.T) {
 	}
 }
 
+func TestRestoreKeepsTheDaysThatHaveNoEventsLeft(t *testing.T) {
+	r := newEmbeddedRig(t, "EVENT_RETENTION_DAYS=35")
+	for range 50 {
+		r.record("7", "a").want(201)
+		r.record("8", "b").want(201)
+		r.advance(oneDay)
+		r.runRetention()
+	}
+	dir, err := restoreInto(t, r.backup())
+	must(t, err)
+	got, days := rigOnDisk(t, dir).contents(), 0
+	for k := range got {
+		if k[0] == tableDays {
+			days++
+		}
+	}
+	equal(t, "rows of days", days, 100)
+}
+
 func TestBackupUnderLoadHoldsAllThatWasAcknowledged(t *testing.T) {
 	r := newRig(t)
 	var acked atomic.Int64

@@ -3,10 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"fmt"
-	"iter"
-	"maps"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -193,93 +189,6 @@ func (b *bulkWrites) commitIfLarge() error {
 		return nil
 	}
 	return b.commit()
-}
-
-// load keeps what it has written if it fails, so a restore loads a store that it can throw away.
-func (l *embeddedLedger) load(ctx context.Context, records iter.Seq2[*record, error]) error {
-	ld := loader{bulkWrites: bulkWrites{store: l.store}, mostUsers: int(l.store.memory.accounts / 512), newest: map[userID]position{}}
-	for r, err := range records {
-		switch err = firstError(err, ctx.Err()); {
-		case err != nil:
-		case r.event != nil:
-			err = ld.putLinked(r.event)
-		case r.head != nil:
-			ld.putSettings(l.settings, &r.head.settings)
-			ld.put(metaKey(metaSteady), encodeDocument(&r.head.clock))
-			ld.putMetaNumber(metaKeptFrom, int64(r.head.eventsKeptFrom))
-		default:
-			ld.putRecord(r)
-		}
-		if err = firstError(err, ld.commitIfLarge()); err != nil {
-			return err
-		}
-	}
-	if err := ld.noteNewest(); err != nil {
-		return err
-	}
-	return l.reload()
-}
-
-// A loader links each event to the one before it. It knows the last events
-// of a bounded number of users, and keeps those of the others in their days' rows.
-type loader struct {
-	bulkWrites
-	mostUsers int
-	hasDays   bool
-	last      eventPlace
-	newest    map[userID]position // of the last event's day
-	overflown bool                // on that day
-}
-
-func (ld *loader) putLinked(ev *event) error {
-	_, at := locateEvent(ev.id)
-	isSameDay := ev.day == ld.last.day
-	if isSameDay && at <= ld.last.at {
-		return fmt.Errorf("the event %s does not sort after the one before it", ev.id)
-	}
-	if !isSameDay || len(ld.newest) > ld.mostUsers {
-		if err := ld.noteNewest(); err != nil {
-			return err
-		}
-		ld.overflown = isSameDay
-	}
-	previous, known := ld.newest[ev.user]
-	if !known && ld.overflown {
-		row, err := ld.store.day(ev.user, ev.day)
-		if err != nil {
-			return err
-		}
-		previous = row.newest
-	}
-	if ld.putEvent(&storedEvent{*ev, previous}); ev.void != nil {
-		ld.putVoid(ev)
-	}
-	ld.last, ld.newest[ev.user] = eventPlace{ev.day, at}, at
-	return nil
-}
-
-// noteNewest commits the links into the days' rows. Its first call comes after the last counter, and makes those rows.
-func (ld *loader) noteNewest() error {
-	err := ld.commit()
-	if err == nil && !ld.hasDays {
-		ld.hasDays = true
-		err = ld.store.sumDays(func(user userID, sum *storedDay) error {
-			ld.putDay(user, sum)
-			return ld.commitIfLarge()
-		})
-	}
-	for _, user := range slices.Sorted(maps.Keys(ld.newest)) {
-		if err != nil {
-			return err
-		}
-		var row storedDay
-		row, err = ld.store.day(user, ld.last.day)
-		row.newest = ld.newest[user]
-		ld.putDay(user, &row)
-		err = firstError(err, ld.commitIfLarge())
-	}
-	clear(ld.newest)
-	return firstError(err, ld.commit())
 }
 
 // loadFormat1 fills a new store with the keys and values of one in format 1, or in the middle of its migration.
