@@ -179,3 +179,17 @@ func TestUISaysWhomTheDefaultLimitBindsInAPool(t *testing.T) {
 	b.openDialog("#remove", "Remove the quota")
 	b.see(".question", "The pool keeps its 1 member. The server’s default daily limit then binds the whole pool.")
 }
+
+func TestUIPlanEditorKeepsAnotherAdminsChange(t *testing.T) {
+	s := startSite(t)
+	s.addPlans()
+	b := visitAsAdmin(t, s.url(""))
+	b.openSection("plans", "Plans and meters")
+	b.openDialog(`[aria-label="Edit growth"]`, "Plan growth")
+	changed := s.admin(t, "PUT", "/plans/growth", `{"monthly_limit":77}`).want(t, 200).body
+	b.submit("#daily_limit", "5")
+	b.see("#dialog-error", "changed or deleted after you opened it")
+	if stored := s.admin(t, "GET", "/plans/growth", "").want(t, 200).body; stored != changed {
+		t.Errorf("the plan is %s, want %s", stored, changed)
+	}
+}

@@ -13,10 +13,13 @@ import { button, card, muted, rowButton } from "./widgets.js";
 
 const fewLimits = 8;
 
-async function save(name, body, { isNew }) {
-  // The same call replaces a plan, at once for all its users.
-  if (isNew && (await request("plans")).plans.some((plan) => plan.name === name)) {
-    throw new Problem("There is a plan of this name. Edit that one, or choose another name.", { field: "plan" });
+// One call makes a plan or replaces all of it, at once for all its users. So it must not undo what the editor never showed.
+async function save(name, body, opened) {
+  const stored = (await request("plans")).plans.find((plan) => plan.name === name);
+  if (stored?.updated_at !== opened.updated_at) {
+    throw opened.name
+      ? new Problem("This plan was changed or deleted after you opened it, so nothing was saved. Cancel, and edit it again.")
+      : new Problem("There is a plan of this name. Edit that one, or choose another name.", { field: "plan" });
   }
   await write("PUT", `plans/${segment(name)}`, body);
   return `Plan ${name} saved`;
@@ -39,7 +42,7 @@ async function editPlan(name) {
     content: [!name && html("div", { class: "trio" }, field("Name", input("plan", { required: true }))), limits.nodes],
     action: "Save",
     kind: "wide",
-    submit: () => save(name ?? valueOf("plan"), limits.read(), { isNew: !name }),
+    submit: () => save(name ?? valueOf("plan"), limits.read(), plan),
     removal: name && { label: "Delete…", submit: () => remove(name) },
   });
 }
