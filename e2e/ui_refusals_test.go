@@ -130,6 +130,16 @@ func TestUICountsAWaitDownAndThenShowsRoom(t *testing.T) {
 	b.see("#verdict", "999 units left today")
 }
 
+func TestUIOverviewDropsAUserWhoseWaitIsOver(t *testing.T) {
+	s := startSite(t)
+	s.setQuota(`{"user_id":"7","rate_limit":1,"rate_window_seconds":8}`)
+	b := visitAsAdmin(t, s.url(""))
+	s.spend("/usage/consume", "7", `"endpoint":"GET /a"`)
+	b.click("#refresh")
+	b.see(".attention", "Clears in")
+	b.see("#report", "No one is refused")
+}
+
 func TestUINamesATimeAtWhichTheWaitIsOver(t *testing.T) {
 	b := visit(t, startSite(t).url(""))
 	for seconds, want := range map[int]string{299: "12:05", 301: "12:05", 320: "12:06"} {

@@ -23,7 +23,8 @@ const keyAdvice = "It may be mistyped, revoked or expired. Check it, or ask whoe
 // Only the latest load may show its view, so a slow reply never replaces a newer one.
 let latestLoad = 0;
 // The view is out of date once the server's day or a wait has ended.
-let staleAt = Infinity;
+let dayEndsAt = Infinity;
+let waitEndsAt = Infinity;
 let nextReloadAt = 0;
 
 function loaderOf({ section, user, day }) {
@@ -52,7 +53,7 @@ async function load() {
   if (!isSignedIn()) return;
   const thisLoad = ++latestLoad;
   const route = currentRoute();
-  staleAt = Infinity;
+  dayEndsAt = waitEndsAt = Infinity;
   put(byId("saved"));
   byId("report").setAttribute("aria-busy", "true");
   const view = await loaderOf(route)(route).catch((problem) => ({ problem }));
@@ -61,7 +62,8 @@ async function load() {
   // After a failure the view is empty: figures of another user or range must not stand under this one's controls.
   showView(view);
   if (view.problem) showProblem(view.problem);
-  staleAt = Math.min(Date.parse(view.calendar?.resets_at) || Infinity, serverNow() + 1000 * (view.wait ?? Infinity));
+  dayEndsAt = Date.parse(view.calendar?.resets_at) || Infinity;
+  waitEndsAt = serverNow() + 1000 * (view.wait ?? Infinity);
 }
 
 function navigate() {
@@ -92,6 +94,8 @@ function signInError({ refusesKey, status, message }) {
 
 function tick() {
   advanceCountdowns();
+  // On a busy API some wait is always ending, and a reload would fold the list that is being read.
+  const staleAt = document.querySelector('.more[aria-expanded="true"]') ? dayEndsAt : Math.min(dayEndsAt, waitEndsAt);
   if (document.hidden || serverNow() < Math.max(staleAt, nextReloadAt)) return;
   nextReloadAt = serverNow() + reloadGapMs;
   load();

@@ -11,7 +11,11 @@ import { card, chips, folded, linkToUser, muted, note } from "./widgets.js";
 const few = 6;
 const refusing = ["refused", "suspended", "full"];
 
-function entry({ user_id: user, state, reason, limit, retry_after: wait = limit?.retry_after }) {
+export const waitOf = ({ limit, retry_after: wait = limit?.retry_after }) => wait;
+
+function entry(listed) {
+  const { user_id: user, state, reason, limit } = listed;
+  const wait = waitOf(listed);
   const gauge = state !== "suspended" && limit;
   return html("li", { class: state },
     linkToUser(user),

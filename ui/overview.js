@@ -1,7 +1,7 @@
 // The admin's view of all users.
 
 import { readCalendar, request } from "./api.js";
-import { attentionCard } from "./attention.js";
+import { attentionCard, waitOf } from "./attention.js";
 import { html } from "./dom.js";
 import { counted, formatSpan } from "./format.js";
 import { rangeProblem, spanOf } from "./range.js";
@@ -46,18 +46,22 @@ export async function loadOverview(route) {
   const span = spanOf(route, calendar.day);
   const read = (days) => request("usage/overview", { query: { ...days, state: route.state, limit: longestList } });
   const view = { title: "All users", calendar, span, download: { today: calendar.day } };
+  const standing = (overview) => ({
+    now: attentionCard(overview, route.state),
+    wait: Math.min(...overview.attention.map((listed) => waitOf(listed) ?? Infinity)),
+  });
   let overview;
   try {
     overview = await read(span);
   } catch (problem) {
     // Who is refused now does not depend on the range.
-    return { ...view, content: rangeProblem(problem), now: attentionCard(await read({}), route.state) };
+    return { ...view, content: rangeProblem(problem), ...standing(await read({})) };
   }
   const isEmpty = overview.active_users === 0 && overview.attention.length === 0 && !route.state;
   return {
     ...view,
     period: `${formatSpan(span)} · ${overview.timezone}`,
-    now: !isEmpty && attentionCard(overview, route.state),
+    ...(!isEmpty && standing(overview)),
     content: isEmpty ? firstEvent() : usageCards(overview),
   };
 }
