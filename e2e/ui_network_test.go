@@ -81,7 +81,7 @@ func TestUIRecoversFromFailures(t *testing.T) {
 	s.stop(syscall.SIGKILL)
 	b.submit("#daily_limit", "10")
 	b.see("#dialog-error", "cannot be reached")
-	b.click("#cancel")
+	b.dismiss("#cancel")
 	b.click("#refresh")
 	b.see("#failure", "cannot be reached")
 	s.start(t)

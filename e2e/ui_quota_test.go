@@ -62,7 +62,7 @@ func TestUIEditsAQuota(t *testing.T) {
 	b.doubleClick("#remove")
 	b.see("dialog h2", "Remove the quota of org_9f2?")
 	b.clickAgain("#confirm") // On a narrow screen, the second click can land here.
-	b.click("#decline")
+	b.dismiss("#decline")
 	if !strings.Contains(s.admin(t, "GET", "/quotas/org_9f2", "").body, `"plan":"scale"`) {
 		t.Error("a double click removed the quota")
 	}
@@ -111,7 +111,7 @@ func TestUIShowsANewCycleBeforeSavingIt(t *testing.T) {
 
 	b.submit("#billing_day", "20")
 	b.see(".question", "The current cycle becomes "+month+" 1 – 19")
-	b.click("#decline")
+	b.dismiss("#decline")
 	b.submit("#billing_day", "10")
 	b.see(".question", "A new cycle starts at once, with a fresh allowance: "+month+" 10")
 	b.see(".question", "is invoiced by itself as "+month+" 1 – 9")
@@ -149,7 +149,7 @@ func TestUIShowsTheServersTruthAfterASaveGoesAstray(t *testing.T) {
 	b.openEditor()
 	b.submit("#daily_limit", "999")
 	b.see("#waiting", "Still waiting for the server")
-	b.click("#cancel")
+	b.dismiss("#cancel")
 	b.see("#now", "999 left")
 	b.lookUp("bob")
 	b.openEditor()

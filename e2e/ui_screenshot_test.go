@@ -63,7 +63,7 @@ func TestUIScreenshots(t *testing.T) {
 	b.submit("#monthly_limit", "1,5")
 	b.see("#monthly_limit-error", "whole number")
 	saveEachLook("editor")
-	b.click("#cancel")
+	b.dismiss("#cancel")
 	b.click("#title") // This takes the pointer off the chart.
 
 	// The README shows the top of the page, as far as the chart.

@@ -222,6 +222,15 @@ func (b *tab) openDialog(opener, title string) {
 	b.see("dialog h2", title)
 }
 
+// dismiss closes a dialog. The browser tells the page only with its next frame, which a test can outrun.
+func (b *tab) dismiss(button string) {
+	b.t.Helper()
+	b.click(button)
+	eventually(b.t, "the dialog has left the page", func() bool {
+		return evaluate[bool](b, `!document.querySelector("dialog:not([open])")`)
+	})
+}
+
 // save submits the open dialog, and waits until the page has been read again.
 func (b *tab) save(done string) {
 	b.t.Helper()
